@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Installs what building and testing need, if it is missing. `--lint` adds the linters.
+set -euo pipefail
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+has_java_17() {
+    has java && [[ $(java -version 2>&1) =~ version\ \"([0-9]+) ]] && ((BASH_REMATCH[1] >= 17))
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Distributions drop old runtimes, and their default may be too old.
+java_package() {
+    local version
+    for version in 17 21 25; do
+        if [[ $(apt-cache policy "openjdk-$version-jre-headless") =~ Candidate:\ [0-9] ]]; then
+            echo "openjdk-$version-jre-headless"
+            return
+        fi
+    done
+    echo default-jre-headless
+}
+
+if ! has cargo; then
+    echo "Rust is missing. Install it with rustup, then run this again." >&2
+    exit 1
+fi
+
+missing=()
+has_java_17 || missing+=(java)
+has mvn || missing+=(maven)
+has cc || missing+=(gcc)
+has c++ || missing+=(g++)
+has make || missing+=(make)
+# Building OpenSSL needs modules that a minimal Perl lacks.
+perl -MFindBin -MIPC::Cmd -e 1 2>/dev/null || missing+=(perl)
+has ps || missing+=(procps)
+
+if [[ ${1:-} == --lint ]]; then
+    has shellcheck || missing+=(shellcheck)
+    cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
+    cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
+fi
+
+((${#missing[@]} > 0)) || exit 0
+
+if ! has apt-get || { ((EUID != 0)) && ! has sudo; }; then
+    echo "Install these with your package manager, then run this again: ${missing[*]}" >&2
+    echo "(Java must be version 17 or later.)" >&2
+    exit 1
+fi
+
+echo "Installing: ${missing[*]}" >&2
+as_root apt-get update
+if [[ ${missing[0]} == java ]]; then missing[0]=$(java_package); fi
+as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "${missing[@]}"
+
+if ! has_java_17; then
+    echo "Kafka needs Java 17 or later, but the java on PATH is older." >&2
+    exit 1
+fi
