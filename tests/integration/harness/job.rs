@@ -1,0 +1,240 @@
+//! A job file in a folder of its own.
+//!
+//! Unless a test says otherwise, the source is named `events` and the stream `results`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Event, Finished, OutputFolder, Process, Topic, json_lines, unique_name};
+
+pub const TOTALS_SQL: &str = "SELECT window_end() AS until, item, count(*) AS n, \
+    sum(amount) AS total, avg(amount) AS mean, min(amount) AS low, max(amount) AS high \
+    FROM events GROUP BY item";
+
+pub const COPY_SQL: &str = "SELECT id, item FROM events";
+
+pub(super) const DELAY_MILLIS: i64 = 2000;
+
+/// The binary, out of reach of any settings in the developer's environment.
+pub fn panewise() -> Command {
+    without_settings(Command::new(env!("CARGO_BIN_EXE_panewise")))
+}
+
+fn without_settings(mut command: Command) -> Command {
+    for (name, _) in std::env::vars_os() {
+        if name.to_string_lossy().starts_with("PANEWISE_") || name == "RUST_LOG" {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+pub struct Job {
+    pub name: String,
+    keys: Value,
+    folder: TempDir,
+}
+
+/// Writing the job. Each call takes effect at the next run.
+impl Job {
+    /// A job whose source `events` has these keys.
+    pub fn reading(source: Value) -> Self {
+        let name = unique_name("job");
+        let keys = json!({"name": name, "report_interval": "250ms", "sources": {"events": source}});
+        let job = Self {
+            name,
+            keys,
+            folder: TempDir::new().unwrap(),
+        };
+        fs::create_dir(job.path("elsewhere")).unwrap();
+        job
+    }
+
+    /// Reads [`Event`]s from the start of `topic`, by event time.
+    pub fn by_event_time(topic: &Topic) -> Self {
+        Self::reading(topic.source_keys())
+            .with_event_time()
+            .with("sources.events.event_time.idle", "1s")
+    }
+
+    /// Reads [`Event`]s from the start of `topic`, in batches of 200 ms.
+    pub fn by_arrival_time(topic: &Topic) -> Self {
+        Self::reading(topic.source_keys())
+            .with("sources.events.start", "earliest")
+            .with("batch_interval", "200ms")
+    }
+
+    /// Reads `events` from the file `events.jsonl`, by event time.
+    pub fn over_file(events: &[Event]) -> Self {
+        let source = json!({
+            "type": "file", "path": "events.jsonl", "format": "json", "columns": Event::COLUMNS,
+        });
+        let job = Self::reading(source).with_event_time();
+        job.write("events.jsonl", json_lines(events));
+        job
+    }
+
+    fn with_event_time(self) -> Self {
+        let delay = format!("{}s", DELAY_MILLIS / 1000);
+        self.with(
+            "sources.events.event_time",
+            json!({"column": "ts", "delay": delay}),
+        )
+    }
+
+    /// Sets the key at a dotted `path`. Null removes it.
+    pub fn set(&mut self, path: &str, value: impl Into<Value>) {
+        let mut names: Vec<_> = path.split('.').collect();
+        let key = names.pop().unwrap();
+        let table = names
+            .into_iter()
+            .fold(&mut self.keys, |table, name| &mut table[name]);
+        match value.into() {
+            Value::Null => drop(table.as_object_mut().unwrap().shift_remove(key)),
+            value => table[key] = value,
+        }
+    }
+
+    pub fn with(mut self, path: &str, value: impl Into<Value>) -> Self {
+        self.set(path, value);
+        self
+    }
+
+    /// Makes `results` a windowless stream.
+    pub fn query(self, sql: &str) -> Self {
+        self.with("streams.results.sql", sql)
+    }
+
+    /// Gives `results` a window and a slide, in seconds.
+    pub fn window(self, window: i64, slide: i64) -> Self {
+        self.with("streams.results.window", format!("{window}s"))
+            .with("streams.results.slide", format!("{slide}s"))
+    }
+
+    /// Makes `results` the stream that [`totals`](super::reference::totals) recomputes.
+    pub fn totals(self, window: i64, slide: i64) -> Self {
+        self.query(TOTALS_SQL).window(window, slide)
+    }
+
+    /// Adds the sink `screen`, which prints `results` as JSON.
+    pub fn console_sink(self) -> Self {
+        self.with(
+            "sinks.screen",
+            json!({"type": "console", "from": "results", "format": "json"}),
+        )
+    }
+
+    /// Adds the sink `archive`, which writes `results` to [`Self::archive`].
+    pub fn file_sink(self) -> Self {
+        self.with(
+            "sinks.archive",
+            json!({"type": "file", "from": "results", "path": "archive"}),
+        )
+    }
+
+    /// Adds the sink `publish`, which writes `results` to `topic`.
+    pub fn kafka_sink(self, topic: &Topic) -> Self {
+        self.with("sinks.publish", topic.sink_keys())
+            .with("sinks.publish.from", "results")
+    }
+
+    pub fn text(&self) -> String {
+        toml::to_string(&self.keys).unwrap()
+    }
+}
+
+/// The job's folder.
+impl Job {
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.folder.path().join(relative)
+    }
+
+    pub fn write(&self, relative: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path
+    }
+
+    pub fn checkpoint(&self) -> PathBuf {
+        self.path(".panewise").join(&self.name)
+    }
+
+    /// The journal's files of every kind, sorted by name.
+    pub fn journal_files(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.checkpoint().join("journal")).unwrap();
+        let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+        files.sort();
+        files
+    }
+
+    pub fn archive(&self) -> OutputFolder {
+        OutputFolder(self.path("archive"))
+    }
+
+    pub fn dead_letters(&self) -> Vec<Value> {
+        OutputFolder(self.checkpoint().join("dead-letters")).rows()
+    }
+
+    #[track_caller]
+    pub fn assert_no_dead_letters(&self) {
+        super::assert_same_rows(&self.dead_letters(), &[]);
+    }
+}
+
+/// Running the job.
+impl Job {
+    /// `panewise VERB JOB ARGUMENTS…`, from a folder where no relative path of the job resolves.
+    pub fn command(&self, verb: &str, arguments: &[&str]) -> Command {
+        let mut command = panewise();
+        command
+            .arg(verb)
+            .arg(self.write("job.toml", self.text()))
+            .args(arguments);
+        command.current_dir(self.path("elsewhere"));
+        command
+    }
+
+    pub fn spawn(&self, arguments: &[&str]) -> Process {
+        Process::spawn(&mut self.command("run", arguments))
+    }
+
+    /// Runs the job as on a disk that is full once any file has reached `kibibytes`.
+    pub fn spawn_with_file_size_limit(&self, kibibytes: u32, arguments: &[&str]) -> Process {
+        let run = self.command("run", arguments);
+        let mut shell = without_settings(Command::new("bash"));
+        // With SIGXFSZ ignored, the write fails instead of killing the process.
+        shell.arg("-c").arg(format!(
+            "trap '' XFSZ; ulimit -f {kibibytes}; exec \"$0\" \"$@\""
+        ));
+        Process::spawn(shell.arg(run.get_program()).args(run.get_args()))
+    }
+
+    /// Runs the job, and returns once its start offsets are stored.
+    #[track_caller]
+    pub fn start(&self) -> Process {
+        let mut process = self.spawn(&[]);
+        process.wait_for_log("job started");
+        process
+    }
+
+    /// Runs the job to its end, whatever that is.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> Finished {
+        self.spawn(arguments).finish()
+    }
+
+    #[track_caller]
+    pub fn until_end(&self) -> Finished {
+        self.run(&["--until-end"]).expect_exit(0)
+    }
+
+    #[track_caller]
+    pub fn drain(&self) -> Finished {
+        self.run(&["--drain"]).expect_exit(0)
+    }
+}

@@ -1,0 +1,45 @@
+//! What the tests share: jobs, processes, brokers, workloads and the naive reference.
+
+mod broker;
+mod job;
+mod load;
+mod output_files;
+mod process;
+pub mod reference;
+mod rows;
+mod topic;
+mod workload;
+
+use std::time::{Duration, Instant};
+
+pub use broker::{Broker, PrivateBroker, UnusedAddress, kafka_script};
+pub use job::{COPY_SQL, Job, TOTALS_SQL, panewise};
+pub use load::under_load;
+pub use output_files::OutputFolder;
+pub use process::{Finished, Output, Process};
+pub use rows::{assert_same_rows, integer, text};
+pub use rustix::process::Signal;
+pub use serde_json::{Value, json};
+pub use topic::{Record, Topic};
+pub use workload::{Event, START, events, json_lines, random_letters, timestamp};
+
+/// Only a hang takes this long. No test depends on anything being faster.
+pub const HANG_DEADLINE: Duration = Duration::from_secs(120);
+
+/// How often to look at state that announces no change, such as a folder or a group's offsets.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Waits for a condition while no job is running. Otherwise use [`Process::wait_until`].
+#[track_caller]
+pub fn poll_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + HANG_DEADLINE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}
+
+/// A name that no other test or run uses. It has no digits, which a test might take for an offset.
+pub fn unique_name(prefix: &str) -> String {
+    format!("{prefix}-{}", random_letters(12))
+}

@@ -1,0 +1,110 @@
+//! When a silent partition may be left behind, and when it may not.
+
+use crate::harness::*;
+
+/// Three partitions, of which the last stays empty.
+fn topic_with_an_empty_partition(events: &[Event]) -> Topic {
+    let topic = Topic::new(3);
+    topic.send_records(events.iter().map(|event| Record {
+        partition: (event.id % 2) as i32,
+        ..Record::of(event)
+    }));
+    topic
+}
+
+#[test]
+fn an_empty_partition_turns_idle_but_a_quiet_topic_keeps_its_last_windows_open() {
+    let events = events(200, 50);
+    let topic = topic_with_an_empty_partition(&events);
+    let job = Job::by_event_time(&topic).totals(1, 1).console_sink();
+    let closed = reference::closed_totals(&events, 1, 1);
+
+    let mut process = job.start();
+    process.wait_for_rows(closed.len());
+    process.wait_for_log("is quiet");
+    // Long enough for a watermark that followed the wall clock to close another window.
+    process.wait_for_reports(6);
+    assert_same_rows(&process.stop().rows(), &closed);
+}
+
+#[test]
+fn close_when_quiet_closes_the_last_windows_unaided() {
+    let events = events(200, 50);
+    let topic = topic_with_an_empty_partition(&events);
+    let job = Job::by_event_time(&topic)
+        .with("sources.events.event_time.close_when_quiet", true)
+        .totals(1, 1)
+        .console_sink();
+    let expected = reference::totals(&events, 1, 1);
+
+    let mut process = job.start();
+    process.wait_for_rows(expected.len());
+    assert_same_rows(&process.stop().rows(), &expected);
+}
+
+/// Stops the job once it has read everything, drains it, and checks that nothing was late.
+#[track_caller]
+fn assert_all_counted(job: &Job, mut process: Process, topic: &Topic, expected: &[Value]) {
+    topic.wait_until_consumed(job, &mut process);
+    let rows = [process.stop().rows(), job.drain().rows()].concat();
+    job.assert_no_dead_letters();
+    assert_same_rows(&rows, expected);
+}
+
+#[test]
+fn a_partition_with_unread_records_is_not_idle_while_the_sink_stalls() {
+    // Partition 1 has an hour to get through before it reaches the start of partition 0.
+    let events = events(40_000, 100);
+    let (ahead, behind): (Vec<_>, Vec<_>) = events
+        .iter()
+        .cloned()
+        .partition(|event| event.id > 36_000 && event.id % 2 == 0);
+    let topic = Topic::new(2);
+    topic.send_to(0, &ahead);
+    topic.send_to(1, &behind);
+    let job = Job::by_event_time(&topic).totals(10, 10).console_sink();
+
+    let mut process = Process::spawn_with_stalled_stdout(&mut job.command("run", &[]));
+    process.wait_for_log("job started");
+    process.wait_for_reports(12);
+    process.resume_stdout();
+    assert_all_counted(&job, process, &topic, &reference::totals(&events, 10, 10));
+}
+
+#[test]
+fn a_partition_behind_an_open_transaction_is_not_idle() {
+    let events = events(400, 100);
+    let topic = Topic::new(2);
+    topic.send_to(1, &events[..10]);
+    let transaction = topic.send_in_transaction(1, &events[10..200]);
+    topic.send_to(0, &events[200..]);
+    let job = Job::by_event_time(&topic).totals(4, 2).console_sink();
+
+    let mut process = job.start();
+    process.wait_for_reports(12);
+    assert_same_rows(&process.output().rows(), &[]);
+    transaction.commit();
+    assert_all_counted(&job, process, &topic, &reference::totals(&events, 4, 2));
+}
+
+#[test]
+fn after_a_stall_the_first_partition_to_resume_waits_for_the_others() {
+    // Half a minute before the stall, and half an hour of backlog after it.
+    let events = events(1830, 1000);
+    let (before, backlog) = events.split_at(30);
+    let (first, others): (Vec<_>, Vec<_>) =
+        backlog.iter().cloned().partition(|event| event.id % 3 == 0);
+    let topic = Topic::new(3);
+    topic.send(before);
+    let job = Job::by_event_time(&topic)
+        .with("sources.events.event_time.idle", "5s")
+        .totals(60, 30)
+        .console_sink();
+
+    let mut process = job.start();
+    process.wait_for_log("is quiet");
+    topic.send(&first);
+    process.wait_for_reports(5);
+    topic.send(&others);
+    assert_all_counted(&job, process, &topic, &reference::totals(&events, 60, 30));
+}
