@@ -1,0 +1,89 @@
+//! SIGKILL at random moments, under load. `scripts/crash-test.sh` runs the long form.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::harness::*;
+
+const KILLS_PER_BROKER_RESTART: u64 = 40;
+
+fn number_from_environment(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().expect(name))
+}
+
+fn file_keys(stream: &str, path: &str, format: &str) -> Value {
+    json!({"type": "file", "from": stream, "path": path, "format": format, "roll": "500ms"})
+}
+
+/// A file that has come into view is whole, so its size never changes again.
+fn check_finished_files(folders: &[&OutputFolder], sizes: &mut BTreeMap<PathBuf, u64>) {
+    for file in folders.iter().flat_map(|folder| folder.finished()) {
+        let size = file.metadata().unwrap().len();
+        let first_seen = *sizes.entry(file.clone()).or_insert(size);
+        assert_eq!(size, first_seen, "{} changed while in view", file.display());
+    }
+}
+
+#[test]
+fn every_row_is_written_once() {
+    let kills = number_from_environment("CRASH_TEST_KILLS", 8);
+    let seed = number_from_environment("CRASH_TEST_SEED", 1);
+    eprintln!("{kills} kills, seed {seed}");
+    let mut random = fastrand::Rng::with_seed(seed);
+
+    let broker = PrivateBroker::start();
+    let (input, totals_topic, copies_topic) = (broker.topic(4), broker.topic(2), broker.topic(2));
+    let mut job = Job::by_event_time(&input)
+        // The producer may come back to one partition long before another.
+        .with("sources.events.event_time.idle", "1h")
+        .with("report_interval", "1h")
+        .totals(10, 2)
+        .kafka_sink(&totals_topic)
+        .with(
+            "sinks.totals_files",
+            file_keys("results", "totals", "parquet"),
+        )
+        .with("streams.copies.sql", COPY_SQL)
+        .with("sinks.copies_topic", copies_topic.sink_keys())
+        .with("sinks.copies_topic.from", "copies")
+        .with("sinks.copies_files", file_keys("copies", "copies", "json"));
+    let totals_files = OutputFolder(job.path("totals"));
+    let copies_files = OutputFolder(job.path("copies"));
+    let mut sizes = BTreeMap::new();
+
+    let sent = under_load(&input, || {
+        for kill in 0..kills {
+            job.set("parallelism", random.u32(1..=5));
+            // Some kills land in start-up and recovery, the others in steady work.
+            let process = if random.u32(0..4) == 0 {
+                job.spawn(&[])
+            } else {
+                job.start()
+            };
+            // This is no wait for anything: it picks the moment.
+            std::thread::sleep(Duration::from_millis(random.u64(0..1500)));
+            if kill % KILLS_PER_BROKER_RESTART == (kills / 2).min(KILLS_PER_BROKER_RESTART / 2) {
+                broker.kill();
+                broker.restart();
+                std::thread::sleep(Duration::from_millis(random.u64(0..3000)));
+            }
+            process.kill();
+            check_finished_files(&[&totals_files, &copies_files], &mut sizes);
+        }
+    });
+    assert!(
+        kills < 8 || copies_topic.end_offsets() != [0, 0],
+        "no kill came after any output"
+    );
+    job.drain();
+    check_finished_files(&[&totals_files, &copies_files], &mut sizes);
+
+    let totals = reference::totals(&sent.events, 10, 2);
+    assert_same_rows(&totals_topic.rows(), &totals);
+    assert_same_rows(&totals_files.rows(), &totals);
+    let copies = reference::copies(&sent.events);
+    assert_same_rows(&copies_topic.rows(), &copies);
+    assert_same_rows(&copies_files.rows(), &copies);
+    sent.assert_each_bad_record_is_one_dead_letter(&job);
+}
