@@ -1,0 +1,243 @@
+//! Takes output from the journal to one sink, exactly once.
+
+use bytes::Bytes;
+
+use super::Checkpoint;
+use super::entry::SinkRecord;
+use super::journal::Journal;
+use crate::engine::{Commit, DEAD_LETTERS, DeadLetter, Outcome, Output, Sink, SinkOpening, StepId};
+use crate::error::guard;
+use crate::{Error, Result};
+
+/// One commit takes further steps only while it is smaller than this.
+const COMMIT_BYTES: usize = 8 << 20;
+
+impl Journal {
+    pub fn sink_opening(&mut self, job: &str, sink: usize) -> SinkOpening {
+        let record = self.sink(sink);
+        SinkOpening {
+            job: job.to_owned(),
+            name: record.name.clone(),
+            life: record.life,
+            passed: record.passed,
+        }
+    }
+
+    /// Takes a sink's own word for the last step that it has.
+    pub fn set_committed(&mut self, sink: usize, committed: u64) -> Result<()> {
+        let newest = self.sequence;
+        let record = self.sink(sink);
+        let name = &record.name;
+        let mismatch = if committed > newest {
+            format!(
+                "has step {committed}, but the checkpoint ends at step {newest}, so output would be repeated"
+            )
+        } else if committed < record.trimmed {
+            format!(
+                "ends at step {committed}, but it was sent up to step {}, which the checkpoint no longer holds",
+                record.trimmed
+            )
+        } else {
+            record.passed = committed;
+            return Ok(());
+        };
+        Err(Error::Failed(format!(
+            "sink `{name}` {mismatch}. To accept that and go on from the present, run with --reset {name}"
+        )))
+    }
+}
+
+impl Checkpoint {
+    /// Calls `note` with the bytes of output that the slowest sink has yet to take. Calls from
+    /// several threads come in the order in which their figures were true.
+    pub fn with_backlog(&self, note: impl FnOnce(u64)) {
+        let journal = self.journal.lock();
+        let backlog = |(sink, record): (usize, &Option<SinkRecord>)| {
+            let taken = journal
+                .taken
+                .get(&sink)
+                .copied()
+                .unwrap_or(record.as_ref()?.passed);
+            Some(
+                journal
+                    .outputs_after(sink, taken)
+                    .map(|(_, at)| at.length)
+                    .sum(),
+            )
+        };
+        note(
+            journal
+                .summary
+                .sinks
+                .iter()
+                .enumerate()
+                .filter_map(backlog)
+                .max()
+                .unwrap_or(0),
+        );
+    }
+}
+
+/// One step's output, and which of its messages the sink has refused.
+struct Pending {
+    sequence: u64,
+    bytes: Bytes,
+    rejected: Vec<usize>,
+}
+
+pub(crate) struct Delivery {
+    job: String,
+    pub name: String,
+    pub index: usize,
+    sink: Box<dyn Sink>,
+    /// The last step that the sink has taken. `None` after an error, when only it can tell.
+    taken: Option<u64>,
+}
+
+impl Delivery {
+    /// For a sink that is open, and has `committed` a step.
+    pub fn new(job: &str, name: &str, index: usize, sink: Box<dyn Sink>, committed: u64) -> Self {
+        Self {
+            job: job.to_owned(),
+            name: name.to_owned(),
+            index,
+            sink,
+            taken: Some(committed),
+        }
+    }
+
+    pub fn taken(&self) -> Option<u64> {
+        self.taken
+    }
+
+    /// Makes one commit, and says whether there was anything to commit.
+    ///
+    /// When there is nothing and the job is `closing`, the sink finishes what it holds.
+    pub fn advance(&mut self, checkpoint: &Checkpoint, closing: bool) -> Result<bool> {
+        let name = self.name.clone();
+        guard(&name, || {
+            let mut taken = match self.taken.take() {
+                Some(taken) => taken,
+                None => self.reopen(checkpoint)?,
+            };
+            let (life, pending) = self.pending(checkpoint, taken)?;
+            if !pending.is_empty() {
+                taken = self.commit(checkpoint, life, taken, &pending)?;
+            }
+            if self.sink.prepare(closing && pending.is_empty())? {
+                let mut journal = checkpoint.journal.lock();
+                journal.sink(self.index).passed = taken;
+                journal.append_padding()?;
+                drop(journal);
+                self.sink.publish()?;
+            }
+            checkpoint.journal.lock().taken.insert(self.index, taken);
+            self.taken = Some(taken);
+            Ok(!pending.is_empty())
+        })
+        .map_err(|error| error.within(format!("sink `{name}`")))
+    }
+
+    fn reopen(&mut self, checkpoint: &Checkpoint) -> Result<u64> {
+        let opening = checkpoint
+            .journal
+            .lock()
+            .sink_opening(&self.job, self.index);
+        let committed = self.sink.open(&opening)?;
+        checkpoint
+            .journal
+            .lock()
+            .set_committed(self.index, committed)?;
+        Ok(committed)
+    }
+
+    /// Reads under the journal's lock, so that no snapshot deletes a file meanwhile.
+    fn pending(&self, checkpoint: &Checkpoint, taken: u64) -> Result<(u64, Vec<Pending>)> {
+        let mut journal = checkpoint.journal.lock();
+        let record = journal.sink(self.index).clone();
+        let (mut pending, mut size) = (Vec::new(), 0);
+        for (sequence, location) in journal.outputs_after(self.index, taken) {
+            let rejected = record.rejected.get(&sequence).cloned().unwrap_or_default();
+            pending.push(Pending {
+                sequence,
+                bytes: location.read(&*journal.store)?,
+                rejected,
+            });
+            size += location.length as usize;
+            if size >= COMMIT_BYTES {
+                break;
+            }
+        }
+        Ok((record.life, pending))
+    }
+
+    /// Returns the last step that the sink has taken after this.
+    fn commit(
+        &mut self,
+        checkpoint: &Checkpoint,
+        life: u64,
+        previous: u64,
+        pending: &[Pending],
+    ) -> Result<u64> {
+        let (mut origins, mut messages) = (Vec::new(), Vec::new());
+        for step in pending {
+            for (index, message) in Output::messages(&step.bytes).enumerate() {
+                if step.rejected.binary_search(&index).is_err() {
+                    origins.push((step.sequence, index));
+                    messages.push(message);
+                }
+            }
+        }
+        let sequence = pending.last().map_or(previous, |step| step.sequence);
+        let commit = Commit {
+            previous,
+            id: StepId {
+                life,
+                shard: 0,
+                sequence,
+            },
+            messages,
+        };
+        let rejections = match self.sink.commit(&commit)? {
+            Outcome::Held => return Ok(sequence),
+            Outcome::Committed => {
+                checkpoint.journal.lock().sink(self.index).passed = sequence;
+                return Ok(sequence);
+            }
+            Outcome::Rejected(rejections) => rejections,
+        };
+        let Some((_, first_reason)) = rejections.first() else {
+            return Err(Error::failed(
+                "it rejected a commit, but none of its messages",
+            ));
+        };
+        if self.name == DEAD_LETTERS {
+            return Err(Error::Failed(format!(
+                "a dead letter is never dropped, and this one cannot be written: {first_reason}"
+            )));
+        }
+        let letter = |(index, reason): &(usize, String)| {
+            let ((step, row), message) = (origins[*index], commit.messages[*index]);
+            let record = message.value.or(message.key).unwrap_or_default();
+            DeadLetter::new(
+                &self.name,
+                format!("step {step}, row {}", row + 1),
+                reason.clone(),
+                record,
+            )
+        };
+        let outputs = checkpoint.route(
+            Vec::new(),
+            &rejections.iter().map(letter).collect::<Vec<_>>(),
+        )?;
+        let mut journal = checkpoint.journal.lock();
+        let rejected = &mut journal.sink(self.index).rejected;
+        for (step, row) in rejections.iter().map(|(index, _)| origins[*index]) {
+            rejected.entry(step).or_default().push(row);
+        }
+        rejected.values_mut().for_each(|rows| rows.sort_unstable());
+        journal.append(Vec::new(), outputs)?;
+        journal.append_padding()?;
+        Ok(previous)
+    }
+}

@@ -1,0 +1,18 @@
+//! Exactly once: a journal of each step's results, its snapshots, and delivery to sinks.
+//!
+//! `docs/checkpoints.md` describes the protocol and the files.
+
+mod delivery;
+mod edits;
+mod entry;
+mod file;
+mod journal;
+mod recorder;
+mod recovery;
+mod snapshot;
+mod store;
+
+pub(crate) use delivery::Delivery;
+pub(crate) use recorder::{Checkpoint, Console};
+pub(crate) use recovery::Recovery;
+pub(crate) use store::{ObjectJournalStore, Store};

@@ -1,0 +1,176 @@
+//! A running job's hold on its journal.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::journal::Journal;
+use crate::Result;
+use crate::engine::{DEAD_LETTERS, DeadLetter, Encoding, Output, Plan, Report, Step};
+use crate::format::encode_values;
+use crate::metrics::Metrics;
+
+/// The log quotes a dead letter at most this often.
+const QUOTE_EVERY: Duration = Duration::from_secs(10);
+
+/// Takes the output of sinks that store nothing, by sink.
+pub(crate) type Console = Box<dyn Fn(&[(usize, Output)]) -> Result<()> + Send + Sync>;
+
+/// Shared by the threads that record steps, deliver output and take snapshots.
+pub(crate) struct Checkpoint {
+    pub(super) plan: Arc<Plan>,
+    pub(super) journal: Mutex<Journal>,
+    /// Held from the start of a snapshot to its end.
+    pub(super) snapshotting: Mutex<()>,
+    console: Console,
+    /// Whether each sink stores what it gets.
+    stores: Vec<bool>,
+    dead_letters: (usize, Encoding),
+    metrics: Arc<Metrics>,
+    last_quote: Mutex<Option<Instant>>,
+}
+
+impl Checkpoint {
+    pub(super) fn new(
+        plan: Arc<Plan>,
+        journal: Journal,
+        console: Console,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let sinks = &journal.summary.sinks;
+        // The sink for dead letters is the graph's last.
+        let encoding = sinks
+            .last()
+            .and_then(Option::as_ref)
+            .map_or(Encoding::Json, |sink| sink.encoding);
+        debug_assert!(
+            sinks
+                .last()
+                .is_some_and(|last| last.as_ref().is_none_or(|s| s.name == DEAD_LETTERS))
+        );
+        Self {
+            plan,
+            console,
+            stores: sinks.iter().map(Option::is_some).collect(),
+            dead_letters: (sinks.len() - 1, encoding),
+            metrics,
+            journal: Mutex::new(journal),
+            snapshotting: Mutex::new(()),
+            last_quote: Mutex::new(None),
+        }
+    }
+
+    /// Prints a step's console output, then stores the rest of it. Returns the entry's sequence.
+    pub fn record(&self, step: &Step, mut report: Report) -> Result<u64> {
+        let outputs = self.route(std::mem::take(&mut report.outputs), &report.dead_letters)?;
+        let mut journal = self.journal.lock();
+        let moved = journal
+            .summary
+            .progress
+            .apply(&self.plan, step, &mut report);
+        let mut aged = false;
+        for (stage, record) in journal.summary.stages.iter_mut().enumerate() {
+            let closed = step.frontiers[self.plan.stage_timeline(stage)].closed;
+            aged |= std::mem::replace(&mut record.closed, closed) != closed;
+        }
+        // An idle job writes nothing.
+        let changed = moved || !report.segments.is_empty() || (aged && !journal.state.is_empty());
+        if !outputs.is_empty() || (changed && self.plan.durable) {
+            journal.append(report.segments, outputs)?;
+        }
+        Ok(journal.sequence)
+    }
+
+    /// Adds dead letters to `outputs`, prints what is for consoles, and joins the rest by sink.
+    pub(super) fn route(
+        &self,
+        mut outputs: Vec<(usize, Output)>,
+        letters: &[DeadLetter],
+    ) -> Result<Vec<(usize, Output)>> {
+        if let Some(DeadLetter {
+            source,
+            position,
+            reason,
+            ..
+        }) = letters.first()
+        {
+            let (sink, encoding) = self.dead_letters;
+            outputs.push((sink, encode_values(letters, &[], encoding)?));
+            self.metrics.dead_letters.add(letters.len());
+            let mut last_quote = self.last_quote.lock();
+            if last_quote.is_none_or(|last| last.elapsed() >= QUOTE_EVERY) {
+                *last_quote = Some(Instant::now());
+                tracing::warn!(
+                    count = letters.len(),
+                    source,
+                    position,
+                    reason,
+                    "dead letters; this is the first"
+                );
+            }
+        }
+        let (stored, shown): (Vec<_>, Vec<_>) = outputs
+            .into_iter()
+            .partition(|(sink, _)| self.stores[*sink]);
+        if !shown.is_empty() {
+            (self.console)(&shown)?;
+        }
+        let mut joined = BTreeMap::<usize, Output>::new();
+        for (sink, output) in stored {
+            joined
+                .entry(sink)
+                .and_modify(|all| all.0.extend(&output.0))
+                .or_insert(output);
+        }
+        Ok(joined.into_iter().collect())
+    }
+
+    /// The offsets that the journal has reached in `source`, by partition name.
+    pub fn offsets(&self, source: usize) -> BTreeMap<String, i64> {
+        let journal = self.journal.lock();
+        let positions = journal
+            .summary
+            .progress
+            .0
+            .get(&self.plan.sources[source].name)
+            .map(|s| &s.positions);
+        positions
+            .into_iter()
+            .flatten()
+            .map(|(name, position)| (name.clone(), position.offset))
+            .collect()
+    }
+
+    /// The sinks that lack output, and how many steps of it.
+    pub fn uncommitted(&self) -> Vec<(String, usize)> {
+        let journal = self.journal.lock();
+        let lacking = |(sink, record): (usize, &Option<super::entry::SinkRecord>)| {
+            let record = record.as_ref()?;
+            let steps = journal.outputs_after(sink, record.passed).count();
+            (steps > 0).then(|| (record.name.clone(), steps))
+        };
+        journal
+            .summary
+            .sinks
+            .iter()
+            .enumerate()
+            .filter_map(lacking)
+            .collect()
+    }
+
+    /// Ends a run whose sinks have everything.
+    pub fn close(&self, drained: bool) -> Result<()> {
+        self.journal.lock().summary.drained = drained;
+        self.snapshot()
+    }
+
+    /// Stops all writing, and lets another run have the checkpoint.
+    pub fn release(&self) {
+        let _snapshotting = self.snapshotting.lock();
+        let mut journal = self.journal.lock();
+        journal.sealed = true;
+        journal.store.release();
+    }
+}

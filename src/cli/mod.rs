@@ -1,0 +1,121 @@
+//! The `panewise` command.
+
+mod demo;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::job::Job;
+use crate::runtime::{JobHandle, LogFormat, Until, init_logging};
+use crate::{Error, Result};
+
+/// Counts things in Kafka topics over sliding windows.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Results go to stdout, logs to stderr.\nExit status: 0 done, 1 failed while running, 2 bad job or usage."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs a job until SIGINT or SIGTERM, or until its files end
+    Run(Run),
+    /// Checks a job's keys and SQL, without connecting to anything
+    Validate(JobFile),
+    /// Runs a live word count on an embedded broker
+    Demo,
+}
+
+#[derive(Args)]
+struct JobFile {
+    /// The job file
+    job: PathBuf,
+    /// Overrides a key, as in --set parallelism=4 or --set streams.top.window=5m
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    sets: Vec<String>,
+}
+
+#[derive(Args)]
+struct Run {
+    #[command(flatten)]
+    file: JobFile,
+    /// Reads what the sources hold now, then exits. Open windows stay open for the next run
+    #[arg(long, conflicts_with = "drain")]
+    until_end: bool,
+    /// Reads what the sources hold now, and fires every window that holds a row. That is final
+    #[arg(long)]
+    drain: bool,
+    /// Sets the checkpoint aside, and starts over
+    #[arg(long)]
+    fresh: bool,
+    /// Drops a stream's state, forgets a sink's position, or accepts a source's lost records
+    #[arg(long, value_name = "NAME")]
+    reset: Vec<String>,
+    /// How to write the log: text or json
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
+}
+
+impl JobFile {
+    fn load(&self) -> Result<Job> {
+        // The value is left out of the message, as it may be a password.
+        let pair = |set: &String| {
+            set.split_once('=')
+                .map(|(key, value)| (key.trim().to_owned(), value.to_owned()))
+        };
+        let sets = self.sets.iter().map(pair).collect::<Option<Vec<_>>>();
+        Job::load(
+            &self.job,
+            &sets.ok_or_else(|| {
+                Error::invalid("--set needs a key and a value", "write --set KEY=VALUE")
+            })?,
+        )
+    }
+}
+
+impl Run {
+    fn run(self) -> Result<()> {
+        let Job {
+            mut settings,
+            graph,
+        } = self.file.load()?;
+        init_logging(self.log_format.unwrap_or(settings.log_format));
+        settings.until = match (self.until_end, self.drain) {
+            (true, _) => Until::End,
+            (_, true) => Until::Drained,
+            _ => Until::Stopped,
+        };
+        (settings.fresh, settings.reset) = (self.fresh, self.reset);
+        JobHandle::start(graph, settings, true)?.wait()
+    }
+}
+
+/// Runs the command line of this process, and gives its exit status.
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Run(run) => run.run(),
+        Command::Validate(file) => file.load().map(|job| {
+            init_logging(job.settings.log_format);
+            tracing::info!("{} is valid", file.job.display());
+        }),
+        Command::Demo => demo::run(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(invalid @ Error::Invalid(_)) => {
+            eprintln!("{invalid}");
+            ExitCode::from(2)
+        }
+        Err(failure) => {
+            init_logging(LogFormat::Text);
+            tracing::error!("{failure}");
+            ExitCode::FAILURE
+        }
+    }
+}

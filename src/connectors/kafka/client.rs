@@ -1,0 +1,214 @@
+//! What the source and the sink share: settings, logging and asking for offsets.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+
+use crate::{Error, Result};
+
+/// How long one request may take before the broker counts as out of reach.
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Properties on which exactly-once rests, and which users therefore cannot set.
+const RESERVED: [&str; 8] = [
+    "auto.offset.reset",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "enable.partition.eof",
+    "enable.idempotence",
+    "transactional.id",
+    "bootstrap.servers",
+    "metadata.broker.list",
+];
+
+pub(super) type KafkaConsumer = BaseConsumer<Listener>;
+
+/// A topic and the number of one of its partitions.
+pub(super) type PartitionId = (String, i32);
+
+/// The way to a cluster.
+#[derive(Clone)]
+pub(super) struct Cluster {
+    pub brokers: String,
+    pub properties: BTreeMap<String, String>,
+}
+
+// Properties hold passwords and keys.
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster")
+            .field("brokers", &self.brokers)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Cluster {
+    pub fn new(brokers: String) -> Self {
+        Self {
+            brokers,
+            properties: BTreeMap::new(),
+        }
+    }
+
+    /// Says what is wrong with a user's property. The text never holds its value.
+    pub fn check_property(key: &str, value: &str) -> Result<(), String> {
+        if RESERVED.contains(&key) {
+            return Err(format!("`{key}` is set by panewise, and cannot be changed"));
+        }
+        match ClientConfig::new().set(key, value).create_native_config() {
+            Ok(_) => Ok(()),
+            Err(KafkaError::ClientConfig(
+                rdkafka::types::RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN,
+                ..,
+            )) => Err(format!("librdkafka has no property `{key}`")),
+            Err(_) => Err(format!("librdkafka does not accept this value of `{key}`")),
+        }
+    }
+
+    /// Makes a client. Users' properties override `defaults`, and `fixed` ones override theirs.
+    pub fn connect<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        defaults: &[(&str, &str)],
+        fixed: &[(&str, &str)],
+        context: C,
+    ) -> Result<T> {
+        let mut config = ClientConfig::new();
+        config
+            .set("client.id", "panewise")
+            .set("reconnect.backoff.max.ms", "2000");
+        config
+            .set("socket.keepalive.enable", "true")
+            .set_log_level(RDKafkaLogLevel::Warning);
+        for (key, value) in defaults {
+            config.set(*key, *value);
+        }
+        for (key, value) in &self.properties {
+            Self::check_property(key, value)
+                .map_err(|cause| Error::invalid(cause, "remove or correct it"))?;
+            config.set(key, value);
+        }
+        for (key, value) in fixed {
+            config.set(*key, *value);
+        }
+        config.set("bootstrap.servers", &self.brokers);
+        config.create_with_context(context).map_err(Error::failed)
+    }
+
+    /// Sorts an error into one that waiting may cure and one that it will not.
+    pub fn explain(&self, error: &KafkaError, listener: &Listener) -> Error {
+        use RDKafkaErrorCode::*;
+        let heard = listener.last_error.lock().take();
+        let cause = heard
+            .as_ref()
+            .map_or_else(|| error.to_string(), |(_, reason)| reason.clone());
+        let mut codes = error
+            .rdkafka_error_code()
+            .into_iter()
+            .chain(heard.map(|(code, _)| code));
+        let is_refusal = |code| {
+            matches!(
+                code,
+                Authentication
+                    | SaslAuthenticationFailed
+                    | TopicAuthorizationFailed
+                    | GroupAuthorizationFailed
+                    | ClusterAuthorizationFailed
+                    | TransactionalIdAuthorizationFailed
+                    | InvalidTransactionTimeout
+                    | UnsupportedFeature
+            )
+        };
+        if codes.any(is_refusal) {
+            return Error::Failed(format!(
+                "Kafka at {} refuses the job: {cause}",
+                self.brokers
+            ));
+        }
+        Error::Outage(format!(
+            "Kafka at {} is not available: {cause}",
+            self.brokers
+        ))
+    }
+
+    /// Like [`Cluster::explain`], after hearing what `consumer` has to say.
+    pub fn explain_for(&self, consumer: &KafkaConsumer, error: &KafkaError) -> Error {
+        serve_events(consumer);
+        self.explain(error, consumer.context())
+    }
+}
+
+/// Keeps the client's latest complaint, which says more than a time-out does.
+#[derive(Default)]
+pub(super) struct Listener {
+    last_error: Mutex<Option<(RDKafkaErrorCode, String)>>,
+}
+
+impl Listener {
+    /// Forgets complaints, now that a request has worked.
+    pub fn all_is_well(&self) {
+        *self.last_error.lock() = None;
+    }
+}
+
+impl ClientContext for Listener {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!(facility, "librdkafka: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let code = error.rdkafka_error_code();
+        if let Some(code) = code.filter(|code| *code != RDKafkaErrorCode::AllBrokersDown) {
+            *self.last_error.lock() = Some((code, reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Listener {}
+
+/// Empties the consumer's own queue, which holds only events, into its [`Listener`].
+pub(super) fn serve_events(consumer: &KafkaConsumer) {
+    while consumer.poll(Duration::from_millis(1)).is_some() {}
+}
+
+/// Asks where each partition is at `place`: its beginning, its end, or a time.
+///
+/// A time after a partition's last record gives no entry.
+pub(super) fn offsets_at<'a>(
+    consumer: &KafkaConsumer,
+    partitions: impl IntoIterator<Item = &'a PartitionId>,
+    place: Offset,
+) -> Result<BTreeMap<PartitionId, i64>, KafkaError> {
+    let mut request = TopicPartitionList::new();
+    for (topic, partition) in partitions {
+        request.add_partition_offset(topic, *partition, place)?;
+    }
+    let mut offsets = BTreeMap::new();
+    if request.count() == 0 {
+        return Ok(offsets);
+    }
+    for reply in consumer
+        .offsets_for_times(request, REQUEST_TIMEOUT)?
+        .elements()
+    {
+        reply.error()?;
+        match (reply.offset(), place) {
+            (Offset::Offset(offset), _) => {
+                drop(offsets.insert((reply.topic().to_owned(), reply.partition()), offset))
+            }
+            (_, Offset::Offset(_)) => {}
+            // librdkafka leaves a partition without a leader unanswered.
+            _ => {
+                return Err(KafkaError::MetadataFetch(
+                    RDKafkaErrorCode::LeaderNotAvailable,
+                ));
+            }
+        }
+    }
+    Ok(offsets)
+}

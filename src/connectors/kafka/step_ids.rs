@@ -1,0 +1,126 @@
+//! The compacted topic in which Kafka sinks keep the id of their last step.
+//!
+//! Group offsets would be simpler, but they expire.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::client::{Cluster, KafkaConsumer, Listener, REQUEST_TIMEOUT, offsets_at};
+use crate::{Error, Result};
+
+pub(super) const TOPIC: &str = "_panewise_steps";
+pub(super) const PARTITION: i32 = 0;
+/// How long reading may get nowhere before it is reported, and begun again.
+const STALL: Duration = Duration::from_secs(10);
+
+/// Creates the topic if it is missing. Left to the broker, it would not be compacted.
+pub(super) fn ensure_topic(cluster: &Cluster, scout: &KafkaConsumer) -> Result<()> {
+    let metadata = scout.fetch_metadata(Some(TOPIC), REQUEST_TIMEOUT);
+    let metadata = metadata.map_err(|error| cluster.explain_for(scout, &error))?;
+    if metadata
+        .topics()
+        .iter()
+        .any(|topic| topic.error().is_none())
+    {
+        return Ok(());
+    }
+    let replicas = metadata.brokers().len().clamp(1, 3) as i32;
+    let topic = NewTopic::new(TOPIC, 1, TopicReplication::Fixed(replicas))
+        .set("cleanup.policy", "compact")
+        // The newest segment is never compacted, and each start reads all of it.
+        .set("segment.bytes", "4194304");
+    let admin: AdminClient<Listener> = cluster.connect(&[], &[], Listener::default())?;
+    let options = AdminOptions::new()
+        .request_timeout(Some(STALL))
+        .operation_timeout(Some(REQUEST_TIMEOUT));
+    let replies = futures::executor::block_on(admin.create_topics([&topic], &options));
+    match replies
+        .map_err(|error| cluster.explain_for(scout, &error))?
+        .pop()
+    {
+        Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => Err(cluster
+            .explain_for(scout, &KafkaError::AdminOp(code))
+            .within(format!("creating topic `{TOPIC}`"))),
+        _ => Ok(()),
+    }
+}
+
+/// The last committed sequence under `key`, or 0. The sink's own transactions must have ended.
+pub(super) fn read(
+    cluster: &Cluster,
+    scout: &KafkaConsumer,
+    group: &str,
+    key: &str,
+) -> Result<u64> {
+    // Another job's open transaction hides what follows it, so the end is the high watermark.
+    let id = (TOPIC.to_owned(), PARTITION);
+    let end = patiently(|| offsets_at(scout, [&id], Offset::End))
+        .map_err(|e| cluster.explain_for(scout, &e))?[&id];
+    if end == 0 {
+        return Ok(0);
+    }
+    let fixed = [
+        ("group.id", group),
+        ("isolation.level", "read_committed"),
+        ("enable.auto.commit", "false"),
+        ("enable.partition.eof", "true"),
+        ("fetch.wait.max.ms", "10"),
+    ];
+    let reader: KafkaConsumer = cluster.connect(&[], &fixed, Listener::default())?;
+    let mut assignment = TopicPartitionList::new();
+    assignment
+        .add_partition_offset(TOPIC, PARTITION, Offset::Beginning)
+        .map_err(Error::failed)?;
+    reader.assign(&assignment).map_err(Error::failed)?;
+    let (mut sequence, mut last_progress) = (0, Instant::now());
+    loop {
+        if let Some(Ok(message)) = reader.poll(Duration::from_millis(20)) {
+            last_progress = Instant::now();
+            if message.key() == Some(key.as_bytes()) {
+                let text = str::from_utf8(message.payload().unwrap_or(b"0")).ok();
+                let damaged = || {
+                    Error::Failed(format!(
+                        "`{TOPIC}` holds a value for `{key}` that is no step"
+                    ))
+                };
+                sequence = text
+                    .and_then(|text| text.parse().ok())
+                    .ok_or_else(damaged)?;
+            }
+            if message.offset() < end {
+                continue;
+            }
+        }
+        let position = reader.position().map_err(Error::failed)?;
+        if position
+            .elements()
+            .iter()
+            .any(|at| matches!(at.offset(), Offset::Offset(offset) if offset >= end))
+        {
+            return Ok(sequence);
+        }
+        if last_progress.elapsed() > STALL {
+            let brokers = &cluster.brokers;
+            return Err(Error::Outage(format!(
+                "`{TOPIC}` at {brokers} cannot be read to its end; another job's transaction may be open"
+            )));
+        }
+    }
+}
+
+/// A topic that was just created takes a moment to get its leader.
+pub(super) fn patiently<T>(
+    mut ask: impl FnMut() -> Result<T, KafkaError>,
+) -> Result<T, KafkaError> {
+    let deadline = Instant::now() + REQUEST_TIMEOUT;
+    loop {
+        match ask() {
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
+            answer => return answer,
+        }
+    }
+}

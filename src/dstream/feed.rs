@@ -1,0 +1,184 @@
+//! A source, and how its records become values.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use super::Data;
+use super::chain::{Consumer, Fanout, Readers, Run, SLICE};
+use crate::Result;
+use crate::engine::{Decoded, Graph, Group, Input, Intake, Outbox, Record, Source, SourceNode};
+use crate::format::{Text, utf8};
+use crate::time::{EventTime, Time};
+
+/// Decodes a whole chunk, so that the loop is compiled together with the user's closure.
+type Decode<T> = dyn Fn(&Input<'_>, &mut Vec<Option<T>>, &mut Outbox) -> Vec<u32> + Send + Sync;
+type TimeOf<T> = dyn Fn(&T) -> Time + Send + Sync;
+
+/// A [`Source`] of values of type `T`. A record that does not decode is a dead letter.
+///
+/// ```
+/// use panewise::{EventTime, Feed, KafkaSource, seconds};
+///
+/// #[derive(Clone, serde::Deserialize)]
+/// struct View {
+///     page: String,
+///     ts: i64,
+/// }
+///
+/// let views = Feed::json(KafkaSource::new("localhost:9092", ["views"]))
+///     .event_time(EventTime::with_delay(seconds(5)), |view: &View| view.ts);
+/// ```
+pub struct Feed<T> {
+    source: Box<dyn Source>,
+    decode: Arc<Decode<T>>,
+    event_time: Option<(EventTime, Arc<TimeOf<T>>)>,
+}
+
+impl Feed<Text> {
+    /// Each record's value as UTF-8.
+    pub fn text(source: impl Source) -> Self {
+        Self::with(source, |record| utf8(record.value).map(Text::from))
+    }
+}
+
+impl<T: Data> Feed<T> {
+    /// Each record's value as JSON.
+    pub fn json(source: impl Source) -> Self
+    where
+        T: DeserializeOwned,
+    {
+        Self::with(source, |record| {
+            serde_json::from_str(utf8(record.value)?)
+                .map_err(|error| format!("the JSON does not fit: {error}"))
+        })
+    }
+
+    /// Whatever `decode` makes of each record. Blank lines of a file that it refuses are passed over.
+    pub fn with<E: Display>(
+        source: impl Source,
+        decode: impl Fn(&Record<'_>) -> Result<T, E> + Send + Sync + 'static,
+    ) -> Self {
+        let decode = move |input: &Input<'_>, values: &mut Vec<Option<T>>, out: &mut Outbox| {
+            let mut records = Vec::with_capacity(input.records.len());
+            for (index, record) in input.records.iter().enumerate() {
+                match decode(record) {
+                    Ok(value) => {
+                        values.push(Some(value));
+                        records.push(index as u32);
+                    }
+                    Err(_) if input.is_blank_line(index) => {}
+                    Err(reason) => out.reject(input.dead_letter(index, reason.to_string())),
+                }
+            }
+            records
+        };
+        Self {
+            source: Box::new(source),
+            decode: Arc::new(decode),
+            event_time: None,
+        }
+    }
+
+    /// Puts each value in the batch of its own `time`, in milliseconds since the epoch, rather
+    /// than in the one in which it arrives.
+    pub fn event_time(
+        self,
+        rules: EventTime,
+        time: impl Fn(&T) -> Time + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            event_time: Some((rules, Arc::new(time))),
+            ..self
+        }
+    }
+
+    /// Returns the source's number, and where its readers go.
+    pub(super) fn add(self, name: &str, graph: &mut Graph) -> (usize, Readers<T>) {
+        let Self {
+            source,
+            decode,
+            event_time,
+        } = self;
+        let (rules, time) = event_time.unzip();
+        let readers = Readers::new();
+        let next = readers.clone();
+        let intake = move || -> Box<dyn Intake> {
+            Box::new(TypedIntake {
+                decode: decode.clone(),
+                time: time.clone(),
+                values: Vec::new(),
+                slice: Vec::new(),
+                next: next.consumer(),
+            })
+        };
+        let node = SourceNode {
+            name: name.to_owned(),
+            event_time: rules,
+            windows: Vec::new(),
+            intake: Box::new(intake),
+        };
+        (graph.add_source(node, source), readers)
+    }
+}
+
+struct TypedIntake<T> {
+    decode: Arc<Decode<T>>,
+    time: Option<Arc<TimeOf<T>>>,
+    /// The chunk that was last decoded.
+    values: Vec<Option<T>>,
+    slice: Vec<T>,
+    next: Fanout<T>,
+}
+
+impl<T: Data> Intake for TypedIntake<T> {
+    fn decode(&mut self, input: &Input<'_>, out: &mut Outbox) -> Result<Decoded> {
+        self.values.clear();
+        let records = (self.decode)(input, &mut self.values, out);
+        let times = self
+            .time
+            .iter()
+            .flat_map(|time| self.values.iter().map(|value| value.as_ref().map(&**time)));
+        Ok(Decoded {
+            records,
+            times: times.collect(),
+        })
+    }
+
+    fn deliver(
+        &mut self,
+        input: &Input<'_>,
+        decoded: &Decoded,
+        groups: &[Group],
+        out: &mut Outbox,
+    ) -> Result<()> {
+        for Group { stamp, rows } in groups {
+            let order = input.order(*stamp, decoded.records[rows[0] as usize]);
+            for rows in rows.chunks(SLICE) {
+                self.slice.extend(
+                    rows.iter()
+                        .filter_map(|row| self.values[*row as usize].take()),
+                );
+                self.next.push(
+                    &mut self.slice,
+                    Run {
+                        stamp: *stamp,
+                        order,
+                        sequence: input.sequence,
+                    },
+                    out,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.next.held_bytes()
+    }
+
+    fn flush(&mut self, out: &mut Outbox) -> Result<()> {
+        self.next.flush(out)
+    }
+}

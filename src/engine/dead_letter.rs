@@ -1,0 +1,47 @@
+//! Records that a job could not use.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Serialize};
+
+/// A record, whole, with where it came from and why it was set aside.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct DeadLetter {
+    /// The source that held the record, the stream that computed it, or the sink that refused it.
+    pub source: String,
+    pub position: String,
+    pub reason: String,
+    /// The one stream that lost the record, if others were able to use it.
+    pub stream: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<String>,
+    /// In place of `record`, when it is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record_base64: Option<String>,
+}
+
+impl DeadLetter {
+    pub fn new(source: &str, position: String, reason: String, record: &[u8]) -> Self {
+        let text = str::from_utf8(record).ok();
+        Self {
+            source: source.to_owned(),
+            position,
+            reason,
+            stream: None,
+            record: text.map(str::to_owned),
+            record_base64: text.is_none().then(|| STANDARD.encode(record)),
+        }
+    }
+
+    pub fn of_stream(self, stream: &str) -> Self {
+        Self {
+            stream: Some(stream.to_owned()),
+            ..self
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        let record = self.record.as_ref().or(self.record_base64.as_ref());
+        size_of::<Self>() + self.reason.len() + record.map_or(0, String::len)
+    }
+}

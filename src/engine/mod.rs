@@ -1,0 +1,35 @@
+//! The graph of a job, and the synchronous pieces that run it.
+//!
+//! Nothing here knows of actors, Kafka or the wall clock. The runtime drives these pieces from
+//! actors, and [`Machine`] drives the same ones from a single thread.
+
+mod dead_letter;
+mod gate;
+mod graph;
+mod lane;
+mod machine;
+mod operator;
+mod outbox;
+mod progress;
+mod schedule;
+mod sink;
+mod source;
+mod window_stage;
+mod worker;
+
+pub(crate) use dead_letter::DeadLetter;
+pub(crate) use gate::Group;
+pub(crate) use graph::{
+    DEAD_LETTERS, Definition, Graph, Plan, SinkNode, SourceNode, StageNode, Upstream,
+};
+pub(crate) use lane::{Chunk, Lane};
+pub(crate) use machine::Machine;
+pub(crate) use operator::{Decoded, Input, Instance, Intake, Operator, Parcel, Seat, StateFormat};
+pub(crate) use outbox::{Outbox, Report};
+pub(crate) use progress::{Progress, SourceProgress};
+pub(crate) use schedule::{Schedule, Step};
+pub(crate) use sink::Output;
+pub use sink::{Commit, Encoding, Message, Outcome, Sink, SinkOpening, StepId};
+pub use source::{Opening, Partition, Polled, Position, Record, Records, Source, Survey, Waker};
+pub(crate) use window_stage::{Emit, Inlet, WindowStage};
+pub(crate) use worker::Worker;

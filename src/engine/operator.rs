@@ -1,0 +1,146 @@
+//! The traits behind which each front end puts its work.
+
+use std::any::Any;
+
+use super::{DeadLetter, Group, Outbox, Plan, Record, Records, Step};
+use crate::Result;
+use crate::error::guard;
+use crate::state::{Label, Order};
+use crate::time::{Stamp, Time};
+use crate::window::Frontier;
+
+/// One message of the shuffle. Only its sender and its target know its type.
+pub(crate) type Parcel = Box<dyn Any + Send>;
+
+/// A chunk of records, as an [`Intake`] sees it.
+pub(crate) struct Input<'a> {
+    pub source: &'a str,
+    /// Numbers the partition within its source.
+    pub partition: u32,
+    /// Numbers the chunk within its partition.
+    pub sequence: u64,
+    pub chunk: &'a dyn Records,
+    pub records: &'a [Record<'a>],
+}
+
+impl Input<'_> {
+    pub fn dead_letter(&self, record: usize, reason: String) -> DeadLetter {
+        let record = &self.records[record];
+        DeadLetter::new(
+            self.source,
+            self.chunk.locate(record.offset),
+            reason,
+            record.value,
+        )
+    }
+
+    /// Whether a record is a blank line of a file, which formats other than text pass over.
+    pub fn is_blank_line(&self, record: usize) -> bool {
+        self.chunk.are_lines() && self.records[record].value.trim_ascii().is_empty()
+    }
+
+    /// The order of a run of rows that starts at `record`.
+    pub fn order(&self, stamp: Stamp, record: u32) -> Order {
+        let offset = self.records[record as usize].offset;
+        Order {
+            batch: stamp.open,
+            input: 0,
+            partition: self.partition,
+            offset,
+        }
+    }
+}
+
+/// The rows that an [`Intake`] made of a chunk.
+#[derive(Default)]
+pub(crate) struct Decoded {
+    /// For each row, the index of its record.
+    pub records: Vec<u32>,
+    /// For each row, its event time. Empty under arrival time.
+    pub times: Vec<Option<Time>>,
+}
+
+/// The work done on a source's records as they arrive: decode, filter, combine.
+pub(crate) trait Intake: Send {
+    /// Turns records into rows, and keeps those. Bad records become dead letters.
+    fn decode(&mut self, input: &Input<'_>, out: &mut Outbox) -> Result<Decoded>;
+
+    /// Passes on the rows just decoded. A row that is in none of the `groups` is dropped.
+    fn deliver(
+        &mut self,
+        input: &Input<'_>,
+        decoded: &Decoded,
+        groups: &[Group],
+        out: &mut Outbox,
+    ) -> Result<()>;
+
+    /// Roughly the memory that [`Intake::flush`] would free.
+    fn held_bytes(&self) -> usize;
+
+    /// Sends all that has been combined so far.
+    fn flush(&mut self, out: &mut Outbox) -> Result<()>;
+}
+
+/// One instance of a stage.
+pub(crate) trait Operator: Send {
+    fn take(&mut self, parcel: Parcel) -> Result<()>;
+
+    /// Closes batches up to `frontier`, and sends on what that gives.
+    fn close(&mut self, frontier: Frontier, out: &mut Outbox) -> Result<()>;
+
+    /// The next time at which closing would give a result, if no more parcels come.
+    fn next_due(&self) -> Option<Time>;
+}
+
+/// Where and when an [`Operator`] starts.
+pub(crate) struct Seat {
+    pub stage: usize,
+    pub instance: usize,
+    /// Batches up to here closed in an earlier run.
+    pub closed: Time,
+    /// Windows that end after this fire even when empty.
+    pub fire_empty_after: Time,
+}
+
+/// Reads and compacts the segments of one stage.
+pub(crate) trait StateFormat: Send + Sync {
+    /// Turns a segment back into one parcel for each of `instances`.
+    fn load(&self, label: &Label, bytes: &[u8], instances: usize) -> Result<Vec<Parcel>>;
+
+    /// Merges consecutive segments of one pane. With `from_start`, none comes before them.
+    fn merge(&self, segments: &[&[u8]], from_start: bool) -> Result<Vec<u8>>;
+}
+
+/// An [`Operator`] whose failures and panics carry its name.
+pub(crate) struct Instance {
+    name: String,
+    timeline: usize,
+    operator: Box<dyn Operator>,
+}
+
+impl Instance {
+    pub fn new(plan: &Plan, seat: &Seat) -> Self {
+        let node = &plan.stages[seat.stage];
+        let timeline = plan.stage_timeline(seat.stage);
+        Self {
+            name: node.name.clone(),
+            timeline,
+            operator: (node.operator)(seat),
+        }
+    }
+
+    pub fn take(&mut self, parcel: Parcel) -> Result<()> {
+        guard(&self.name, || self.operator.take(parcel))
+    }
+
+    pub fn close(&mut self, step: &Step, out: &mut Outbox) -> Result<()> {
+        out.begin(step);
+        guard(&self.name, || {
+            self.operator.close(step.frontiers[self.timeline], out)
+        })?;
+        out.report
+            .due
+            .extend(self.operator.next_due().map(|due| (self.timeline, due)));
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! What operators hand over: parcels for other stages, and their part of the step's journal entry.
+
+use std::sync::Arc;
+
+use super::{DeadLetter, Output, Parcel, Plan, Position, Step};
+use crate::Result;
+use crate::state::{Label, Segment};
+use crate::time::{DAWN, Time};
+
+/// What one actor, or all of them, did in a step.
+#[derive(Default)]
+pub(crate) struct Report {
+    /// Where partitions were at the cut, by source and partition name.
+    pub positions: Vec<(usize, String, Position)>,
+    /// The watermarks that partitions reached, by source and partition name.
+    pub watermarks: Vec<(usize, String, Time)>,
+    pub segments: Vec<Segment>,
+    /// By sink.
+    pub outputs: Vec<(usize, Output)>,
+    pub dead_letters: Vec<DeadLetter>,
+    /// When operators are next due, by timeline.
+    pub due: Vec<(usize, Time)>,
+    /// The size of what closing batches gave, which the schedule keeps within bounds.
+    pub result_bytes: usize,
+}
+
+impl Report {
+    pub fn absorb(&mut self, other: Self) {
+        self.positions.extend(other.positions);
+        self.watermarks.extend(other.watermarks);
+        self.segments.extend(other.segments);
+        self.outputs.extend(other.outputs);
+        self.dead_letters.extend(other.dead_letters);
+        self.due.extend(other.due);
+        self.result_bytes += other.result_bytes;
+    }
+}
+
+/// Collects what an operator sends, for whoever drives it to pass on.
+pub(crate) struct Outbox {
+    plan: Arc<Plan>,
+    /// How far each timeline closes in the latest step.
+    closed: Vec<Time>,
+    /// By stage and instance.
+    pub parcels: Vec<(usize, usize, Parcel)>,
+    /// The size of all that was added since it was last taken.
+    pub bytes: usize,
+    pub report: Report,
+}
+
+impl Outbox {
+    pub fn new(plan: Arc<Plan>) -> Self {
+        let closed = vec![DAWN; plan.sources.len()];
+        Self {
+            plan,
+            closed,
+            parcels: Vec::new(),
+            bytes: 0,
+            report: Report::default(),
+        }
+    }
+
+    pub(super) fn begin(&mut self, step: &Step) {
+        self.closed = step
+            .frontiers
+            .iter()
+            .map(|frontier| frontier.closed)
+            .collect();
+    }
+
+    /// How many instances `stage` has.
+    pub fn width(&self, stage: usize) -> usize {
+        self.plan.width(stage)
+    }
+
+    /// A time that `stage` is sure to have closed when this step is stored.
+    pub fn closed(&self, stage: usize) -> Time {
+        self.closed[self.plan.stage_timeline(stage)]
+    }
+
+    /// Sends one parcel to each instance of `stage`.
+    pub fn send(&mut self, stage: usize, parcels: Vec<Parcel>, bytes: usize) {
+        self.parcels.extend(
+            parcels
+                .into_iter()
+                .enumerate()
+                .map(|(i, parcel)| (stage, i, parcel)),
+        );
+        self.bytes += bytes;
+    }
+
+    /// Stores a change to the state of `stage`, unless it will be of no use after this step.
+    pub fn keep(
+        &mut self,
+        stage: usize,
+        label: Label,
+        encode: impl FnOnce() -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        if self.plan.durable && label.expires > self.closed(stage) {
+            self.report.segments.push(Segment {
+                stage,
+                label,
+                bytes: encode()?,
+            });
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, sink: usize, output: Output) {
+        if !output.0.is_empty() {
+            self.bytes += output.0.len();
+            self.report.outputs.push((sink, output));
+        }
+    }
+
+    pub fn reject(&mut self, letter: DeadLetter) {
+        self.bytes += letter.bytes();
+        self.report.dead_letters.push(letter);
+    }
+
+    /// The report of an operator that has closed its batches.
+    pub fn take_results(&mut self) -> Report {
+        self.report.result_bytes = std::mem::take(&mut self.bytes);
+        std::mem::take(&mut self.report)
+    }
+}

@@ -1,0 +1,281 @@
+//! Decides how far each step closes time.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::lane::Reading;
+use super::{Lane, Plan, Progress, Report, Seat};
+use crate::time::{DAWN, NEVER, Time, Timeline, floor};
+use crate::window::Frontier;
+
+/// A step that closes many windows aims to give about this many bytes of results.
+const STEP_RESULT_BYTES: usize = 4 << 20;
+/// The most slides in one step, however small their results have been.
+const MAX_STRIDE: i64 = 1024;
+
+/// All that one tick commits.
+#[derive(Debug)]
+pub(crate) struct Step {
+    /// From 1 in each run.
+    pub number: u64,
+    /// By timeline.
+    pub frontiers: Vec<Frontier>,
+    /// By timeline.
+    pub watermarks: Vec<Time>,
+}
+
+/// The closing of one timeline.
+struct Track {
+    timeline: Arc<Mutex<Timeline>>,
+    lanes: Vec<Arc<Lane>>,
+    event_time: bool,
+    /// Whether the timeline ends, with every window fired, once its partitions have finished.
+    drains: bool,
+    frontier: Frontier,
+    /// How far the last step could have closed.
+    last_target: Time,
+    /// When an operator is next due, as of the last step.
+    due: Option<Time>,
+    shortest_slide: i64,
+    /// How many slides the next step may close.
+    stride: i64,
+}
+
+impl Track {
+    fn has_ended(&self) -> bool {
+        self.drains && self.lanes.iter().all(|lane| lane.is_finished())
+    }
+
+    fn target(&self, interval: i64) -> Time {
+        if self.has_ended() {
+            NEVER
+        } else {
+            floor(self.timeline.lock().watermark(), interval)
+        }
+    }
+
+    fn is_behind(&self, interval: i64) -> bool {
+        if self.has_ended() {
+            return !self.frontier.ended || self.due.is_some();
+        }
+        self.target(interval) > self.frontier.closed
+    }
+
+    fn advance(&mut self, interval: i64) {
+        let target = self.target(interval);
+        // Nothing fires before `quiet_until`, so a step may jump there, and goes a stride beyond.
+        let seen = self.last_target.max(self.frontier.closed);
+        let quiet_until = self
+            .due
+            .map_or(seen, |due| seen.min(due - self.shortest_slide));
+        let closed = match quiet_until {
+            DAWN | NEVER => self.frontier.closed,
+            _ => target.min(quiet_until + self.stride * self.shortest_slide),
+        };
+        self.frontier = Frontier {
+            closed: closed.max(self.frontier.closed),
+            ended: target == NEVER,
+        };
+        self.last_target = target;
+        self.timeline.lock().close(self.frontier.closed);
+    }
+}
+
+/// The clock's reasoning, without the clock.
+pub(crate) struct Schedule {
+    plan: Arc<Plan>,
+    /// Numbered as sources are. That of a source in another's timeline stays empty.
+    tracks: Vec<Track>,
+    progress: Progress,
+    started: Time,
+    steps: u64,
+}
+
+impl Schedule {
+    /// Goes on from `progress`. `drains` says which sources end with all their windows fired.
+    pub fn new(plan: Arc<Plan>, progress: Progress, drains: &[bool], now: Time) -> Self {
+        let track = |timeline: usize| {
+            let event_time = plan.sources[timeline].event_time.is_some();
+            let closed = match progress.greatest(&plan, timeline, |source| source.closed) {
+                DAWN if !event_time => floor(now, plan.interval),
+                closed => closed,
+            };
+            let watermark = progress.greatest(&plan, timeline, |source| source.watermark);
+            let mut sources = (0..drains.len()).filter(|s| plan.source_timeline(*s) == timeline);
+            let stages = (0..plan.stages.len()).filter(|s| plan.stage_timeline(*s) == timeline);
+            Track {
+                timeline: Arc::new(Mutex::new(Timeline::new(
+                    plan.interval,
+                    watermark,
+                    closed,
+                    now,
+                ))),
+                lanes: Vec::new(),
+                event_time,
+                drains: sources.all(|source| drains[source]),
+                frontier: Frontier {
+                    closed,
+                    ended: false,
+                },
+                last_target: closed,
+                due: None,
+                shortest_slide: stages
+                    .map(|s| plan.stages[s].slide)
+                    .min()
+                    .unwrap_or(plan.interval),
+                stride: 1,
+            }
+        };
+        let tracks = (0..plan.sources.len()).map(track).collect();
+        Self {
+            plan,
+            tracks,
+            progress,
+            started: now,
+            steps: 0,
+        }
+    }
+
+    /// Where an instance of `stage` starts.
+    pub fn seat(&self, stage: usize, instance: usize) -> Seat {
+        let track = &self.tracks[self.plan.stage_timeline(stage)];
+        // Slides that passed while the job was down are a run of empty windows like any other.
+        let fire_empty_after = if track.event_time {
+            NEVER
+        } else {
+            self.started
+        };
+        Seat {
+            stage,
+            instance,
+            closed: track.frontier.closed,
+            fire_empty_after,
+        }
+    }
+
+    /// Adds a partition of `source`.
+    pub fn add_lane(&mut self, source: usize, name: String, finite: bool, now: Time) -> Arc<Lane> {
+        let node = &self.plan.sources[source];
+        let stored = self
+            .progress
+            .0
+            .get(&node.name)
+            .and_then(|s| s.watermarks.get(&name).copied());
+        let track = &mut self.tracks[self.plan.source_timeline(source)];
+        let rules = node.event_time.unwrap_or_default();
+        let slot = track
+            .timeline
+            .lock()
+            .add(rules, finite, stored.unwrap_or(DAWN), now);
+        let lane = Arc::new(Lane {
+            source,
+            partition: track
+                .lanes
+                .iter()
+                .filter(|lane| lane.source == source)
+                .count() as u32,
+            name,
+            interval: self.plan.interval,
+            timeline: track.timeline.clone(),
+            slot,
+            reading: Reading::default(),
+        });
+        track.lanes.push(lane.clone());
+        lane
+    }
+
+    pub fn lanes(&self) -> impl Iterator<Item = &Arc<Lane>> {
+        self.tracks.iter().flat_map(|track| &track.lanes)
+    }
+
+    /// Moves watermarks by the wall clock, which reads `now`.
+    pub fn refresh(&mut self, now: Time) {
+        for track in &self.tracks {
+            let mut timeline = track.timeline.lock();
+            if !track.event_time {
+                timeline.raise(now);
+                continue;
+            }
+            if track.drains && timeline.any_ahead() {
+                timeline.release_finished();
+            }
+            timeline.refresh(now);
+        }
+    }
+
+    /// Under arrival time, lets the batch that is open at `now` close early. Reading must be over.
+    pub fn end_arrival_batch(&mut self, now: Time) {
+        for track in self.tracks.iter().filter(|track| !track.event_time) {
+            let mut timeline = track.timeline.lock();
+            if timeline.has_heard_since(track.frontier.closed) {
+                let open = now.max(timeline.watermark());
+                timeline.raise(crate::time::batch_of(open, self.plan.interval));
+            }
+        }
+    }
+
+    /// Whether a step would close a batch, or bring a drain nearer to its end.
+    pub fn is_behind(&self) -> bool {
+        self.tracks
+            .iter()
+            .any(|track| track.is_behind(self.plan.interval))
+    }
+
+    /// Whether some partition has stopped reading until batches close.
+    pub fn holds_up_reading(&self) -> bool {
+        self.tracks
+            .iter()
+            .any(|track| track.timeline.lock().any_ahead())
+    }
+
+    /// Whether a partition that gave nothing in this run keeps windows from closing.
+    pub fn waits_for_silent_lane(&self) -> bool {
+        let mut waiting = self
+            .tracks
+            .iter()
+            .filter(|track| track.event_time && !track.drains);
+        waiting.any(|track| track.timeline.lock().waits_for_silent_lane())
+    }
+
+    /// The sources whose windows wait because all their partitions are idle.
+    pub fn quiet_sources(&self) -> impl Iterator<Item = usize> {
+        (0..self.plan.sources.len()).filter(|source| {
+            let track = &self.tracks[self.plan.source_timeline(*source)];
+            let waits = self.plan.sources[*source]
+                .event_time
+                .is_some_and(|e| !e.close_when_quiet);
+            waits && !track.has_ended() && track.timeline.lock().is_quiet()
+        })
+    }
+
+    pub fn begin_step(&mut self) -> Step {
+        self.steps += 1;
+        self.tracks
+            .iter_mut()
+            .for_each(|track| track.advance(self.plan.interval));
+        Step {
+            number: self.steps,
+            frontiers: self.tracks.iter().map(|track| track.frontier).collect(),
+            watermarks: self
+                .tracks
+                .iter()
+                .map(|track| track.timeline.lock().watermark())
+                .collect(),
+        }
+    }
+
+    pub fn end_step(&mut self, report: &Report) {
+        for (timeline, track) in self.tracks.iter_mut().enumerate() {
+            let dues = report.due.iter().filter(|(of, _)| *of == timeline);
+            track.due = dues.map(|(_, due)| *due).min();
+            let was_held_back = track.frontier.closed < track.last_target;
+            if report.result_bytes > 2 * STEP_RESULT_BYTES {
+                let excess = (report.result_bytes / STEP_RESULT_BYTES) as i64;
+                track.stride = (track.stride / excess).max(1);
+            } else if was_held_back && report.result_bytes < STEP_RESULT_BYTES / 2 {
+                track.stride = (track.stride * 2).min(MAX_STRIDE);
+            }
+        }
+    }
+}

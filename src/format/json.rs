@@ -1,0 +1,343 @@
+//! JSON objects straight into columns.
+
+use jiter::{Jiter, JiterError, NumberInt, Peek};
+
+use super::builder::{Cell, Fields, Values};
+use super::{TimeFormat, utf8};
+
+/// Keys past this many in one object are looked up afresh each time.
+const REMEMBERED_KEYS: usize = 512;
+/// A reason quotes no more than this many characters of a value.
+const QUOTED_CHARS: usize = 60;
+
+/// The cell that a key names.
+#[derive(Clone, Copy)]
+pub(super) struct Match {
+    cell: usize,
+    /// Whether the letter case is the declared one.
+    exact: bool,
+}
+
+enum Misfit {
+    Syntax(JiterError),
+    Value {
+        path: String,
+        value: String,
+        cause: &'static str,
+    },
+}
+
+impl From<JiterError> for Misfit {
+    fn from(error: JiterError) -> Self {
+        Self::Syntax(error)
+    }
+}
+
+impl Misfit {
+    fn value(value: &str, cause: &'static str) -> Self {
+        Self::Value {
+            path: String::new(),
+            value: value.chars().take(QUOTED_CHARS).collect(),
+            cause,
+        }
+    }
+
+    fn under(mut self, name: &str) -> Self {
+        if let Self::Value { path, .. } = &mut self {
+            *path = if path.is_empty() {
+                name.to_owned()
+            } else {
+                format!("{name}.{path}")
+            };
+        }
+        self
+    }
+}
+
+/// Reads records that are one JSON object each.
+#[derive(Default)]
+pub(crate) struct JsonReader {
+    /// The parser's scratch space, kept from record to record.
+    tape: Vec<u8>,
+}
+
+impl JsonReader {
+    /// Adds `record` to `fields` as `row`. After an error, the caller truncates them to `row`.
+    pub fn read(
+        &mut self,
+        record: &[u8],
+        fields: &mut Fields,
+        row: usize,
+        times: &TimeFormat,
+    ) -> Result<(), String> {
+        // The parser does not check the strings that it skips.
+        let record = utf8(record)?;
+        let record = record.strip_prefix('\u{feff}').unwrap_or(record);
+        let mut parser = Parser {
+            json: Jiter::with_tape(record.as_bytes(), std::mem::take(&mut self.tape)),
+            record,
+            times,
+        };
+        let result = parser.record(fields, row);
+        self.tape = parser.json.into_tape();
+        match result {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(reason)) => Err(reason.to_owned()),
+            Err(Misfit::Syntax(error)) => Err(format!(
+                "invalid JSON: {} at byte {}",
+                error.error_type, error.index
+            )),
+            Err(Misfit::Value { path, value, cause }) => {
+                Err(format!("field `{path}`: {value:?} {cause}"))
+            }
+        }
+    }
+}
+
+struct Parser<'a> {
+    json: Jiter<'a>,
+    record: &'a str,
+    times: &'a TimeFormat,
+}
+
+impl Parser<'_> {
+    fn record(
+        &mut self,
+        fields: &mut Fields,
+        row: usize,
+    ) -> Result<Result<(), &'static str>, Misfit> {
+        match self.json.peek() {
+            Ok(Peek::Object) => {}
+            Ok(Peek::Array) => return Ok(Err("the record is a JSON array, not an object")),
+            Ok(_) => return Ok(Err("the record is not a JSON object")),
+            Err(_) => return Ok(Err("the record is empty, not a JSON object")),
+        }
+        let has_a_column = self.object(fields, row)?;
+        self.json.finish()?;
+        Ok(if has_a_column {
+            Ok(())
+        } else {
+            Err("the record has none of the columns")
+        })
+    }
+
+    /// Says whether any key named a column.
+    fn object(&mut self, fields: &mut Fields, row: usize) -> Result<bool, Misfit> {
+        let mut filled = 0;
+        let mut position = 0;
+        let mut key = self.json.next_object_bytes()?;
+        while let Some(name) = key {
+            let found = match fields.last_keys.get(position) {
+                Some((last, found)) if last == name => *found,
+                _ => look_up(fields, name, position),
+            };
+            match found {
+                // Of two keys for one column, the declared letter case wins, and then the later.
+                Some(Match { cell, exact })
+                    if fields.cells[cell].len() == row || exact || !fields.exact[cell] =>
+                {
+                    fields.exact[cell] = exact;
+                    let cell = &mut fields.cells[cell];
+                    if cell.len() == row {
+                        filled += 1
+                    } else {
+                        cell.truncate(row)
+                    }
+                    let peek = self.json.peek()?;
+                    self.value(cell, peek)
+                        .map_err(|misfit| misfit.under(cell.field.name()))?;
+                }
+                _ => self.json.next_skip()?,
+            }
+            position += 1;
+            key = self.json.next_key_bytes()?;
+        }
+        if filled < fields.cells.len() {
+            fields.complete(row);
+        }
+        Ok(filled > 0)
+    }
+
+    #[inline(always)]
+    fn value(&mut self, cell: &mut Cell, peek: Peek) -> Result<(), Misfit> {
+        let start = self.json.current_index();
+        if peek == Peek::String {
+            let text = self.json.known_str()?;
+            return cell
+                .push_text(text, self.times)
+                .map_err(|cause| Misfit::value(text, cause));
+        }
+        // A failure leaves the parser where it was.
+        if peek.is_num()
+            && let Ok(NumberInt::Int(number)) = self.json.known_int(peek)
+        {
+            if cell.push_int(number, self.times) {
+                return Ok(());
+            }
+            return self.as_text(cell, start);
+        }
+        self.other_value(cell, peek, start)
+    }
+
+    fn other_value(&mut self, cell: &mut Cell, peek: Peek, start: usize) -> Result<(), Misfit> {
+        let row = cell.len();
+        match (peek, &mut cell.values) {
+            (Peek::Null, _) => {
+                self.json.known_null()?;
+                cell.push_null();
+                return Ok(());
+            }
+            (Peek::Object, Values::Struct(fields)) => drop(self.object(fields, row)?),
+            (Peek::Array, Values::List { items, .. }) => {
+                let mut next = self.json.known_array()?;
+                while let Some(peek) = next {
+                    self.value(items, peek)?;
+                    next = self.json.array_step()?;
+                }
+            }
+            _ => {
+                self.json.known_skip(peek)?;
+                return self.as_text(cell, start);
+            }
+        }
+        cell.end_nested();
+        Ok(())
+    }
+
+    /// Pushes the JSON from `start` up to the parser, as it is written.
+    fn as_text(&self, cell: &mut Cell, start: usize) -> Result<(), Misfit> {
+        let text = &self.record[start..self.json.current_index()];
+        cell.push_text(text, self.times)
+            .map_err(|cause| Misfit::value(text, cause))
+    }
+}
+
+/// Finds the cell for a key, in any letter case, and remembers it for the next object.
+fn look_up(fields: &mut Fields, raw: &[u8], position: usize) -> Option<Match> {
+    let written = String::from_utf8_lossy(raw);
+    let unescape = || serde_json::from_str::<String>(&format!("\"{written}\"")).ok();
+    let unescaped = raw.contains(&b'\\').then(unescape).flatten();
+    let key = unescaped.as_deref().unwrap_or(&written);
+    fn lower(text: &str) -> impl Iterator<Item = char> {
+        text.chars().flat_map(char::to_lowercase)
+    }
+    let names = || fields.cells.iter().map(|cell| cell.field.name().as_str());
+    let found = match names().position(|name| name == key) {
+        Some(cell) => Some(Match { cell, exact: true }),
+        None => names()
+            .position(|name| lower(name).eq(lower(key)))
+            .map(|cell| Match { cell, exact: false }),
+    };
+    if position == fields.last_keys.len() && position < REMEMBERED_KEYS {
+        fields.last_keys.push((Vec::new(), None));
+    }
+    if let Some((last, last_found)) = fields.last_keys.get_mut(position) {
+        raw.clone_into(last);
+        *last_found = found;
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::RecordBatch;
+    use arrow::datatypes::{DataType, Field, Schema};
+
+    use super::*;
+    use crate::format::row_as_json;
+
+    /// Reads all `records` into one batch, and gives each one's row or the reason it has none.
+    fn read(records: &[&[u8]]) -> Vec<String> {
+        let place = Field::new_struct("place", vec![Field::new("n", DataType::Int8, true)], true);
+        let schema = Arc::new(Schema::new(vec![
+            Field::new("userId", DataType::Int64, true),
+            Field::new_list("tags", Field::new_list_field(DataType::Utf8, true), true),
+            place,
+        ]));
+        let mut fields = Fields::new(schema.fields(), |_| true).unwrap();
+        let (mut reader, times) = (
+            JsonReader::default(),
+            TimeFormat::new("+00:00", None).unwrap(),
+        );
+        let mut rows = 0;
+        let mut outcomes = Vec::new();
+        for record in records {
+            let outcome = reader
+                .read(record, &mut fields, rows, &times)
+                .map(|()| rows);
+            if outcome.is_ok() {
+                rows += 1
+            } else {
+                fields.truncate(rows)
+            }
+            outcomes.push(outcome);
+        }
+        let batch = RecordBatch::try_new(schema, fields.finish().unwrap()).unwrap();
+        let json = |row| String::from_utf8(row_as_json(&batch, row).unwrap()).unwrap();
+        outcomes
+            .into_iter()
+            .map(|outcome| outcome.map_or_else(|reason| reason, json))
+            .collect()
+    }
+
+    #[test]
+    fn a_bad_record_leaves_nothing_behind() {
+        let outcomes = read(&[
+            br#"{"userId":1,"tags":["a","b"],"place":{"n":300}}"#,
+            br#"{"tags":["c",4],"userId":2"#,
+            b"{\"userId\":3,\"other\":\"\xff\"}",
+            br#"{"USERID":"42","tags":["d",null,5],"big":1234567890123456789012345}"#,
+        ]);
+        assert_eq!(outcomes[0], "field `place.n`: \"300\" is out of range");
+        assert!(outcomes[1].starts_with("invalid JSON"), "{}", outcomes[1]);
+        assert_eq!(outcomes[2], "invalid UTF-8 at byte 21");
+        assert_eq!(
+            outcomes[3],
+            r#"{"userId":42,"tags":["d",null,"5"],"place":null}"#
+        );
+    }
+
+    #[test]
+    fn integers_are_exact_or_refused() {
+        let id = |value: &str| read(&[format!("{{\"userId\": {value} }}").as_bytes()]).remove(0);
+        assert!(id("42.0").starts_with(r#"{"userId":42,"#));
+        assert!(id("-9223372036854775808").starts_with(r#"{"userId":-9223372036854775808,"#));
+        assert_eq!(id("1.9"), "field `userId`: \"1.9\" is not a whole number");
+        assert!(id("9223372036854775808").ends_with("is out of range"));
+        assert!(id("[1]").ends_with("is not a number"));
+    }
+
+    #[test]
+    fn the_declared_letter_case_wins() {
+        let outcomes = read(&[
+            br#"{"userId":1,"USERID":2}"#,
+            br#"{"userid":3,"user\u0049d":4}"#,
+        ]);
+        assert!(outcomes[0].starts_with(r#"{"userId":1,"#));
+        assert!(outcomes[1].starts_with(r#"{"userId":4,"#));
+    }
+
+    #[test]
+    fn only_an_object_with_a_column_is_a_row() {
+        let deep = format!("{{\"userId\":1,\"x\":{}}}", "[".repeat(100_000));
+        let outcomes = read(&[
+            b"",
+            b"[1]",
+            b"{\"x\":1}",
+            b"{\"userId\":1} x",
+            deep.as_bytes(),
+        ]);
+        let causes = [
+            "empty",
+            "array",
+            "none of the columns",
+            "trailing",
+            "recursion limit",
+        ];
+        for (outcome, cause) in outcomes.iter().zip(causes) {
+            assert!(outcome.contains(cause), "{outcome}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Text and numbers to instants, in microseconds since the epoch.
+
+use arrow::array::timezone::Tz;
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use chrono::format::{Item, Parsed, StrftimeItems};
+use chrono::{NaiveTime, TimeZone};
+
+use super::number::scaled;
+
+/// How a source writes its times.
+#[derive(Clone)]
+pub(crate) struct TimeFormat {
+    /// For times written without one.
+    zone: Tz,
+    pattern: Option<Vec<Item<'static>>>,
+}
+
+impl TimeFormat {
+    /// `pattern` is a strftime format, tried before the standard spellings.
+    pub fn new(zone: &str, pattern: Option<&str>) -> Result<Self, String> {
+        let parse = |pattern: &str| {
+            let items = StrftimeItems::new(pattern).parse_to_owned().ok();
+            items
+                .filter(|_| pattern.contains('%'))
+                .ok_or(format!("\"{pattern}\" is not a strftime format"))
+        };
+        let zone = zone
+            .parse()
+            .map_err(|_| format!("\"{zone}\" is not a time zone"))?;
+        Ok(Self {
+            zone,
+            pattern: pattern.map(parse).transpose()?,
+        })
+    }
+
+    /// Whether a bare number might be something other than an epoch time.
+    pub fn has_pattern(&self) -> bool {
+        self.pattern.is_some()
+    }
+
+    pub fn parse(&self, text: &str) -> Result<i64, &'static str> {
+        if let Some(pattern) = &self.pattern {
+            return self
+                .by_pattern(text, pattern)
+                .ok_or("does not match timestamp_format");
+        }
+        if let Ok(time) = string_to_datetime(&self.zone, text) {
+            return Ok(time.timestamp_micros());
+        }
+        let whole =
+            scaled(text, 0).map_err(|_| "is not a time; timestamp_format reads other spellings")?;
+        let micros = scaled(text, micros_exponent(whole.value.unsigned_abs()))?;
+        i64::try_from(micros.value).map_err(|_| "is out of range")
+    }
+
+    fn by_pattern(&self, text: &str, pattern: &[Item<'static>]) -> Option<i64> {
+        let mut parsed = Parsed::new();
+        chrono::format::parse(&mut parsed, text, pattern.iter()).ok()?;
+        if let Ok(time) = parsed.to_datetime() {
+            return Some(time.timestamp_micros());
+        }
+        let date = parsed.to_naive_date().ok()?;
+        let has_time = parsed.hour_mod_12().is_some();
+        let time = if has_time {
+            parsed.to_naive_time().ok()?
+        } else {
+            NaiveTime::MIN
+        };
+        Some(
+            self.zone
+                .from_local_datetime(&date.and_time(time))
+                .earliest()?
+                .timestamp_micros(),
+        )
+    }
+}
+
+/// The size of an epoch number gives its unit: seconds, milliseconds, microseconds or nanoseconds.
+#[inline]
+fn micros_exponent(size: u128) -> i32 {
+    match size {
+        0..100_000_000_000 => 6,
+        100_000_000_000..100_000_000_000_000 => 3,
+        100_000_000_000_000..100_000_000_000_000_000 => 0,
+        _ => -3,
+    }
+}
+
+/// Reads a whole epoch number of any unit.
+#[inline]
+pub(crate) fn epoch_micros(number: i64) -> i64 {
+    match micros_exponent(number.unsigned_abs().into()) {
+        6 => number * 1_000_000,
+        3 => number * 1000,
+        0 => number,
+        _ => number / 1000,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOVEMBER: i64 = 1_700_000_000_000_000;
+
+    #[test]
+    fn standard_spellings_agree() {
+        let format = TimeFormat::new("+00:00", None).unwrap();
+        let spellings = [
+            "2023-11-14T22:13:20Z",
+            "2023-11-14t23:13:20+01:00",
+            "2023-11-14 22:13:20",
+            "1700000000",
+            "1700000000.0",
+            "1.7e12",
+            "1700000000000000",
+            "1700000000000000000",
+        ];
+        for text in spellings {
+            assert_eq!(format.parse(text), Ok(NOVEMBER), "{text}");
+        }
+        assert_eq!(format.parse("1700000000.25"), Ok(NOVEMBER + 250_000));
+        assert!(
+            format
+                .parse("01/02/2024")
+                .unwrap_err()
+                .contains("timestamp_format")
+        );
+    }
+
+    #[test]
+    fn a_pattern_reads_local_and_zoned_times() {
+        let local = TimeFormat::new("Europe/Berlin", Some("%d.%m.%Y %H:%M:%S")).unwrap();
+        assert_eq!(local.parse("14.11.2023 23:13:20"), Ok(NOVEMBER));
+        let zoned = TimeFormat::new("+00:00", Some("%d/%b/%Y:%H:%M:%S %z")).unwrap();
+        assert_eq!(zoned.parse("14/Nov/2023:17:13:20 -0500"), Ok(NOVEMBER));
+        assert!(TimeFormat::new("+00:00", Some("yyyy-MM-dd")).is_err());
+    }
+}

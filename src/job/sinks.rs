@@ -1,0 +1,306 @@
+//! `[sinks.NAME]` and `[dead_letters]`.
+
+use bytesize::ByteSize;
+
+use super::sources::{check_topic, cluster};
+use super::streams::Streams;
+use super::{named, not_yet};
+use crate::connectors::{FileFormat, FileSink, KafkaSink};
+use crate::engine::{DEAD_LETTERS, Encoding, Graph, Sink};
+use crate::format::{Form, Mode, Outlet};
+use crate::runtime::{Section, Settings, did_you_mean};
+use crate::sql::{Catalog, Destination, Query, Stream};
+use crate::time::{Window, millis};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Console,
+    File,
+    Kafka,
+    Database,
+}
+
+const KINDS: [(&str, Kind); 5] = [
+    ("console", Kind::Console),
+    ("file", Kind::File),
+    ("kafka", Kind::Kafka),
+    ("postgres", Kind::Database),
+    ("redis", Kind::Database),
+];
+
+/// Adds every sink to `graph`, that for dead letters last, and tells each stream of its own.
+pub(super) fn read(
+    root: &Section<'_>,
+    settings: &Settings,
+    catalog: &Catalog,
+    streams: &mut Streams,
+    graph: &mut Graph,
+) {
+    let sections = named(root, "sinks");
+    if sections.is_empty() {
+        root.complain(
+            "sinks",
+            "the job has no sink, so its results would go nowhere",
+            "add a [sinks.NAME] table with type = \"console\" and `from`",
+        );
+    }
+    for (name, section) in sections {
+        if name == DEAD_LETTERS {
+            section.complain(
+                "",
+                "that name is kept for dead letters",
+                "write [dead_letters], or rename the sink",
+            );
+        }
+        let from = section.require("from", "\"STREAM\"").text("from");
+        let stream = from.and_then(|from| {
+            find_stream(
+                &section,
+                &from,
+                catalog,
+                streams,
+                millis(settings.batch_interval),
+            )
+        });
+        let Some(kind) = kind(section.require("type", "\"console\"")) else {
+            continue;
+        };
+        let (store, form) = match kind {
+            Kind::File => stored(file(&section, FileSink::new, None)),
+            Kind::Kafka => stored(kafka(&section)),
+            _ => (None, console(&section)),
+        };
+        let sink = graph.add_sink(name, store);
+        let (key, mode) = if kind == Kind::Kafka {
+            key_and_mode(&section, stream.map(|index| &streams.sound[index].0.query))
+        } else {
+            no_key(&section)
+        };
+        if let Some(index) = stream {
+            streams.sound[index].1.push(Destination {
+                outlet: Outlet::new(sink, name, form, mode),
+                key,
+            });
+        }
+        section.finish();
+    }
+    graph.add_sink(DEAD_LETTERS, dead_letters(root, settings));
+}
+
+fn kind(section: &Section<'_>) -> Option<Kind> {
+    let kind = section.choice("type", &KINDS)?;
+    if kind == Kind::Database {
+        not_yet(section, "type", "a PostgreSQL or Redis sink");
+    }
+    (kind != Kind::Database).then_some(kind)
+}
+
+fn stored(sink: Option<Box<dyn Sink>>) -> (Option<Box<dyn Sink>>, Form) {
+    let form = Form::Stored(sink.as_ref().map_or(Encoding::Json, |sink| sink.encoding()));
+    (sink, form)
+}
+
+/// The index of the stream called `from`. A source gets a stream of all its rows.
+fn find_stream(
+    section: &Section<'_>,
+    from: &str,
+    catalog: &Catalog,
+    streams: &mut Streams,
+    interval: i64,
+) -> Option<usize> {
+    let is_it = |name: &str| name.to_lowercase() == from.to_lowercase();
+    let source = catalog.relations.iter().find(|source| is_it(&source.name));
+    let name = source.map_or_else(|| from.to_owned(), |source| format!("{}.rows", source.name));
+    if let Some(index) = streams
+        .sound
+        .iter()
+        .position(|(stream, _)| stream.name.to_lowercase() == name.to_lowercase())
+    {
+        return Some(index);
+    }
+    if let Some(source) = source {
+        let query = Query::plan(catalog, &format!("SELECT * FROM \"{}\"", source.name));
+        let query = query
+            .map_err(|mistake| section.complain("from", mistake.cause, mistake.hint))
+            .ok()?;
+        streams.sound.push((
+            Stream {
+                name,
+                query,
+                window: Window::each_batch(interval),
+                parallelism: None,
+            },
+            Vec::new(),
+        ));
+        return Some(streams.sound.len() - 1);
+    }
+    if !streams.broken.iter().any(|broken| is_it(broken)) {
+        let sound = streams.sound.iter().map(|(stream, _)| &stream.name);
+        let names = sound
+            .chain(&streams.broken)
+            .chain(catalog.relations.iter().map(|source| &source.name));
+        let hint = did_you_mean(from, names.map(String::as_str))
+            .unwrap_or("name one of the job's streams or sources".to_owned());
+        section.complain(
+            "from",
+            format!("there is no stream or source `{from}`"),
+            hint,
+        );
+    }
+    None
+}
+
+fn console(section: &Section<'_>) -> Form {
+    let rows = section.parse("rows", "write rows = 20", |text| {
+        text.parse()
+            .map_err(|_| format!("\"{text}\" is not a number of rows"))
+    });
+    match section.choice("format", &[("text", false), ("json", true)]) {
+        Some(true) => Form::Stored(Encoding::Json),
+        _ => Form::Display(rows.unwrap_or(10)),
+    }
+}
+
+/// `new` makes the sink with its defaults. Without a `default_folder`, `path` is required.
+fn file(
+    section: &Section<'_>,
+    new: fn(std::path::PathBuf, FileFormat) -> FileSink,
+    default_folder: Option<&std::path::Path>,
+) -> Option<Box<dyn Sink>> {
+    let formats = [
+        ("json", FileFormat::Json),
+        ("jsonl", FileFormat::Json),
+        ("csv", FileFormat::Csv),
+        ("parquet", FileFormat::Parquet),
+    ];
+    let format = section
+        .choice("format", &formats)
+        .unwrap_or(FileFormat::Json);
+    let (roll, escapes) = (section.duration("roll"), section.flag("escape_formulas"));
+    let max_size = section.parse("max_size", "write it as \"500MiB\" or \"2GiB\"", |text| {
+        text.parse::<ByteSize>()
+            .map_err(|_| format!("\"{text}\" is not a size"))
+    });
+    let mut sink = match default_folder.filter(|_| !section.has("path")) {
+        Some(folder) => new(folder.to_owned(), format).labelled(DEAD_LETTERS),
+        None => {
+            let path = section.require("path", "\"output\"").text("path")?;
+            new(section.folder().join(&path), format).labelled(&path)
+        }
+    };
+    if let Some(roll) = roll {
+        sink = sink.roll(roll);
+    }
+    if let Some(size) = max_size {
+        sink = sink.max_size(size.as_u64());
+    }
+    Some(Box::new(sink.escape_formulas(escapes.unwrap_or(true))))
+}
+
+fn kafka(section: &Section<'_>) -> Option<Box<dyn Sink>> {
+    let (brokers, properties) = cluster(section);
+    let is_csv = section.choice("format", &[("json", false), ("csv", true)]) == Some(true);
+    let topic = section.require("topic", "\"results\"").text("topic")?;
+    check_topic(section, "topic", &topic);
+    let sink = properties
+        .into_iter()
+        .fold(KafkaSink::new(brokers?, topic), |sink, (key, value)| {
+            sink.property(key, value)
+        });
+    Some(Box::new(if is_csv { sink.csv() } else { sink }))
+}
+
+const MODES: [(&str, Mode); 3] = [
+    ("append", Mode::Append),
+    ("upsert", Mode::Upsert),
+    ("mirror", Mode::Mirror),
+];
+
+fn no_key(section: &Section<'_>) -> (Vec<usize>, Mode) {
+    // A key alone changes nothing in a sink that appends.
+    section.list("key");
+    if section
+        .choice("mode", &MODES)
+        .is_some_and(|mode| mode != Mode::Append)
+    {
+        section.complain(
+            "mode",
+            "this kind of sink can only append",
+            "remove `mode`, or write to Kafka",
+        );
+    }
+    (Vec::new(), Mode::Append)
+}
+
+fn key_and_mode(section: &Section<'_>, query: Option<&Query>) -> (Vec<usize>, Mode) {
+    let (names, mode) = (
+        section.list("key").unwrap_or_default(),
+        section.choice("mode", &MODES).unwrap_or_default(),
+    );
+    if mode != Mode::Append && names.is_empty() {
+        section.complain("mode", "this mode needs a `key`", "add key = [\"COLUMN\"]");
+    }
+    let Some(query) = query else {
+        return (Vec::new(), mode);
+    };
+    let columns = || {
+        query
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| field.name().as_str())
+    };
+    let find = |name: &String| {
+        let found = columns().position(|column| column.to_lowercase() == name.to_lowercase());
+        if found.is_none() {
+            let all = || {
+                format!(
+                    "its columns are {}",
+                    columns().collect::<Vec<_>>().join(", ")
+                )
+            };
+            section.complain(
+                "key",
+                format!("the stream has no column `{name}`"),
+                did_you_mean(name, columns()).unwrap_or_else(all),
+            );
+        }
+        found
+    };
+    let key: Vec<usize> = names.iter().filter_map(find).collect();
+    // Such keys never come back, and earlier windows' rows are to stay.
+    let keeps_earlier_windows =
+        mode == Mode::Mirror && key.iter().any(|column| query.is_window_time[*column]);
+    (
+        key,
+        if keeps_earlier_windows {
+            Mode::Upsert
+        } else {
+            mode
+        },
+    )
+}
+
+fn dead_letters(root: &Section<'_>, settings: &Settings) -> Option<Box<dyn Sink>> {
+    let Some(section) = root.section(DEAD_LETTERS) else {
+        return Some(settings.default_dead_letters());
+    };
+    let sink = match if section.has("type") {
+        kind(&section)?
+    } else {
+        Kind::File
+    } {
+        Kind::File => file(
+            &section,
+            Settings::dead_letter_sink,
+            Some(&settings.dead_letters),
+        ),
+        Kind::Kafka => kafka(&section),
+        _ => {
+            section.choice("format", &[("json", ())]);
+            None
+        }
+    };
+    section.finish();
+    sink
+}

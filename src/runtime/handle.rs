@@ -1,0 +1,213 @@
+//! Runs a job on threads of its own, so that it works the same inside and outside tokio.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use actix::System;
+use futures::channel::oneshot;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::actor::Supervisor;
+use super::clock::ClockMail;
+use super::retry::Retry;
+use super::wiring::Wiring;
+use super::{Launch, Launched, Settings};
+use crate::checkpoint::{Console, ObjectJournalStore};
+use crate::connectors::console;
+use crate::engine::Graph;
+use crate::error::guard;
+use crate::{Error, Result};
+
+/// How long a finished job waits for its threads, one of which may be stuck on a dead broker.
+const THREAD_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A running job. Await it, or call [`JobHandle::wait`], for its result. Dropping it stops the job.
+#[must_use = "dropping the handle stops the job"]
+pub struct JobHandle {
+    stops: UnboundedSender<()>,
+    was_stopped: AtomicBool,
+    result: oneshot::Receiver<Result<()>>,
+}
+
+impl JobHandle {
+    /// The last sink of `graph` is the one for dead letters. With `signals`, SIGINT and SIGTERM stop the job.
+    pub(crate) fn start(graph: Graph, settings: Settings, signals: bool) -> Result<Self> {
+        let (stops, stop_requests) = unbounded_channel();
+        let (finished, result) = oneshot::channel();
+        let runner = Runner {
+            settings,
+            signals,
+            stops: stops.clone(),
+            stop_requests,
+        };
+        // actix blocks on a runtime of its own, which it cannot do on one of tokio's threads.
+        let run = move || drop(finished.send(guard("the job", || runner.run(graph))));
+        std::thread::Builder::new()
+            .name("panewise".to_owned())
+            .spawn(run)
+            .map_err(Error::failed)?;
+        Ok(Self {
+            stops,
+            was_stopped: AtomicBool::new(false),
+            result,
+        })
+    }
+
+    /// Asks the job to checkpoint and end. It does not wait for that.
+    pub fn stop(&self) {
+        if !self.was_stopped.swap(true, Ordering::SeqCst) {
+            self.stops.send(()).ok();
+        }
+    }
+
+    /// Blocks until the job has ended.
+    pub fn wait(self) -> Result<()> {
+        futures::executor::block_on(self)
+    }
+}
+
+impl Future for JobHandle {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        Pin::new(&mut self.result)
+            .poll(context)
+            .map(|result| result.map_err(Error::failed)?)
+    }
+}
+
+impl Drop for JobHandle {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+struct Runner {
+    settings: Settings,
+    signals: bool,
+    stops: UnboundedSender<()>,
+    stop_requests: UnboundedReceiver<()>,
+}
+
+impl Runner {
+    fn run(mut self, graph: Graph) -> Result<()> {
+        for variable in &self.settings.ignored_variables {
+            tracing::warn!("{variable} is not a setting, and is ignored");
+        }
+        let system = System::new();
+        if self.signals {
+            system.block_on(async { self.listen_for_signals() })?;
+        }
+        let Some(launched) = self.launch(graph)? else {
+            return Ok(());
+        };
+        let Settings {
+            name, parallelism, ..
+        } = &self.settings;
+        tracing::info!(
+            job = name,
+            parallelism,
+            partitions = launched.partitions.len(),
+            "job started"
+        );
+
+        let (results, mut first_result) = unbounded_channel();
+        let (alive, all_gone) = mpsc::channel();
+        let (result, wiring) = system.block_on(async {
+            let wiring = Wiring::start(
+                launched,
+                &self.settings,
+                &Supervisor {
+                    results,
+                    _alive: alive,
+                },
+            );
+            loop {
+                tokio::select! {
+                    Some(result) = first_result.recv() => break (result, wiring),
+                    _ = self.stop_requests.recv() => wiring.clock.send(ClockMail::Stop),
+                }
+            }
+        });
+        wiring.throttle.halt();
+        wiring.checkpoint.release();
+        drop(wiring);
+        System::current().stop();
+        system.run().map_err(Error::failed)?;
+        if all_gone.recv_timeout(THREAD_PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            tracing::debug!("a thread of the job is still busy, and is left to end by itself");
+        }
+        result.inspect(|()| tracing::info!("job finished"))
+    }
+
+    /// The listeners get a thread of their own, as this one blocks while the job launches.
+    fn listen_for_signals(&self) -> Result<()> {
+        let thread = actix::Arbiter::new();
+        for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+            let (stops, (listening, is_listening)) = (self.stops.clone(), mpsc::channel());
+            thread.spawn(async move {
+                let mut signals = signal(kind);
+                listening
+                    .send(signals.as_ref().map(drop).map_err(Error::failed))
+                    .ok();
+                while let Ok(signals) = &mut signals
+                    && signals.recv().await.is_some()
+                    && stops.send(()).is_ok()
+                {}
+            });
+            is_listening.recv().map_err(Error::failed)??;
+        }
+        Ok(())
+    }
+
+    /// Gives `None` if the job was stopped while it waited for a broker.
+    fn launch(&mut self, graph: Graph) -> Result<Option<Launched>> {
+        let settings = &self.settings;
+        let store = match &settings.checkpoint {
+            Some(folder) => ObjectJournalStore::in_folder(folder, settings.fresh)?,
+            None => ObjectJournalStore::in_memory(),
+        };
+        let (mut retry, mut was_stopped) = (Retry::default(), false);
+        let mut wait_out = |error: Error| {
+            let until = Instant::now() + retry.after(error.clone())?;
+            while !was_stopped && Instant::now() < until {
+                std::thread::sleep(Duration::from_millis(20));
+                was_stopped = !self.stop_requests.is_empty();
+            }
+            if was_stopped { Err(error) } else { Ok(()) }
+        };
+        let launch = Launch {
+            graph,
+            settings,
+            store: Arc::new(store),
+            console: standard_output(self.stops.clone()),
+            new_life: &mut || fastrand::u64(..),
+            wait_out: &mut wait_out,
+        };
+        match launch.run() {
+            Err(_) if was_stopped => Ok(None),
+            launched => launched.map(Some),
+        }
+    }
+}
+
+/// Prints to stdout. When its reader has gone, as `head` does, the job stops without complaint.
+fn standard_output(stops: UnboundedSender<()>) -> Console {
+    let is_closed = AtomicBool::new(false);
+    Box::new(
+        move |outputs| match console::print(outputs.iter().map(|(_, output)| output)) {
+            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
+                if !is_closed.swap(true, Ordering::SeqCst) {
+                    stops.send(()).ok();
+                }
+                Ok(())
+            }
+            printed => printed.map_err(|error| Error::Failed(format!("standard output: {error}"))),
+        },
+    )
+}

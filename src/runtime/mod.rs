@@ -1,0 +1,33 @@
+//! Settings, and the actors that run a job.
+//!
+//! ```text
+//! source ─► clock ─► partition ─► worker ─► window ─► journal ─► sink
+//! ```
+//!
+//! A tick goes from the clock to each partition. From there a mark follows each sender's data, so
+//! an actor that has every mark of a step has all of that step's data.
+
+mod actor;
+mod clock;
+mod document;
+mod handle;
+mod journal;
+mod launch;
+mod logging;
+mod partition;
+mod retry;
+mod settings;
+mod sink;
+mod source;
+mod throttle;
+mod window;
+mod wiring;
+mod worker;
+
+#[cfg(feature = "sql")]
+pub(crate) use document::{Document, Section, did_you_mean};
+pub use handle::JobHandle;
+pub(crate) use launch::{Launch, Launched};
+pub(crate) use logging::{LogFormat, init_logging};
+pub(crate) use settings::check_name;
+pub use settings::{Settings, Until};

@@ -1,0 +1,228 @@
+//! The settings that job files and typed programs share.
+
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::LogFormat;
+use super::document::{Document, Section};
+use crate::Result;
+use crate::connectors::{FileFormat, FileSink};
+use crate::engine::{DEAD_LETTERS, Sink};
+use crate::state::KEY_GROUPS;
+use crate::time::{WallClock, parse_duration};
+
+/// When a run ends.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Until {
+    /// When it is stopped. If all its sources are finite, it drains.
+    #[default]
+    Stopped,
+    /// When it has read what its sources hold now. Open windows stay open for the next run.
+    End,
+    /// The same, but every window that holds a row fires first. That is final.
+    Drained,
+}
+
+/// How a job runs.
+///
+/// ```
+/// use panewise::{Settings, Until, seconds};
+///
+/// let mut settings = Settings::new("clicks", seconds(2));
+/// settings.until = Until::End;
+/// assert_eq!(settings.checkpoint, Some(".panewise/clicks".into()));
+/// ```
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Identifies the job to Kafka and to sinks.
+    pub name: String,
+    /// The length of a batch.
+    pub batch_interval: Duration,
+    /// How many threads share the work, from 1 to 128. It never changes a result.
+    pub parallelism: usize,
+    /// How often the log gives rates, lag and latencies.
+    pub report_interval: Duration,
+    /// The folder of the checkpoint. `None` turns it off.
+    pub checkpoint: Option<PathBuf>,
+    /// The folder for dead letters, unless they have a sink of their own.
+    pub dead_letters: PathBuf,
+    /// When the run ends.
+    pub until: Until,
+    /// Whether to set the checkpoint aside, and start over.
+    pub fresh: bool,
+    /// Streams whose state to drop, sinks whose position to forget, and sources whose lost
+    /// positions to give up.
+    pub reset: Vec<String>,
+    /// The time of day. Tests may bring their own.
+    pub wall_clock: WallClock,
+    pub(crate) log_format: LogFormat,
+    /// To be warned of once the log is set up.
+    pub(crate) ignored_variables: Vec<String>,
+}
+
+impl Settings {
+    /// The defaults: all cores, and a checkpoint and dead letters under `.panewise/<name>`.
+    pub fn new(name: &str, batch_interval: Duration) -> Self {
+        let home = Path::new(".panewise").join(name);
+        Self {
+            name: name.to_owned(),
+            batch_interval,
+            parallelism: std::thread::available_parallelism()
+                .map_or(1, NonZero::get)
+                .min(KEY_GROUPS),
+            report_interval: Duration::from_secs(10),
+            dead_letters: home.join("dead-letters"),
+            checkpoint: Some(home),
+            until: Until::Stopped,
+            fresh: false,
+            reset: Vec::new(),
+            wall_clock: WallClock::default(),
+            log_format: LogFormat::Text,
+            ignored_variables: Vec::new(),
+        }
+    }
+
+    /// These settings, overridden by a TOML `file` of a job file's top-level keys, and then by
+    /// `PANEWISE_*` variables.
+    pub fn layered(self, file: Option<&Path>) -> Result<Self> {
+        let document = Document::load(file, &[])?;
+        let root = document.root();
+        let settings = self.read(&root);
+        root.finish();
+        Ok(Self {
+            ignored_variables: document.finish()?,
+            ..settings
+        })
+    }
+
+    /// Overrides these settings with the keys of `root`.
+    pub(crate) fn read(mut self, root: &Section<'_>) -> Self {
+        let old_home = Path::new(".panewise").join(&self.name);
+        let name = root.parse("name", "use letters, digits, `-`, `_` and `.`", |name| {
+            check_job_name(name).map(|()| name.to_owned())
+        });
+        self.name = name.unwrap_or(self.name);
+        // Folders that were left at their defaults follow the name and the file.
+        let home = root.folder().join(".panewise").join(&self.name);
+        if self.checkpoint.as_ref() == Some(&old_home) {
+            self.checkpoint = Some(home.clone());
+        }
+        if self.dead_letters == old_home.join("dead-letters") {
+            self.dead_letters = home.join("dead-letters");
+        }
+        self.batch_interval = root
+            .interval("batch_interval")
+            .unwrap_or(self.batch_interval);
+        self.report_interval = root
+            .interval("report_interval")
+            .unwrap_or(self.report_interval);
+        self.parallelism = root.parallelism().unwrap_or(self.parallelism);
+        self.log_format = root
+            .parse("log_format", "use \"text\" or \"json\"", str::parse)
+            .unwrap_or(self.log_format);
+        let checkpoint = root.parse("checkpoint", "give a folder, or false", |text| match text {
+            "false" => Ok(None),
+            "true" => Ok(Some(home)),
+            "" => Err("the path is empty".to_owned()),
+            _ => match text.split_once("://") {
+                None => Ok(Some(root.folder().join(text))),
+                Some(("file", path)) => Ok(Some(path.into())),
+                Some((scheme, _)) => {
+                    Err(format!("a checkpoint on {scheme}:// is not supported yet"))
+                }
+            },
+        });
+        self.checkpoint = checkpoint.unwrap_or(self.checkpoint);
+        self
+    }
+
+    /// Says what is wrong with settings that a program filled in.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        check_job_name(&self.name)?;
+        check_parallelism(self.parallelism)?;
+        let is_whole = self.batch_interval.subsec_nanos().is_multiple_of(1_000_000);
+        if self.batch_interval.is_zero() || !is_whole || self.report_interval.is_zero() {
+            return Err(
+                "the batch and report intervals must be whole milliseconds, above 0".to_owned(),
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn default_dead_letters(&self) -> Box<dyn Sink> {
+        Box::new(
+            Self::dead_letter_sink(self.dead_letters.clone(), FileFormat::Json)
+                .labelled(DEAD_LETTERS),
+        )
+    }
+
+    /// A sink for dead letters in `folder`, which finishes its files soon and stops the job at 1 GiB.
+    pub(crate) fn dead_letter_sink(folder: PathBuf, format: FileFormat) -> FileSink {
+        FileSink::new(folder, format)
+            .roll(Duration::from_secs(10))
+            .max_size(1 << 30)
+    }
+}
+
+impl Section<'_> {
+    pub fn duration(&self, key: &'static str) -> Option<Duration> {
+        self.parse(
+            key,
+            "write it as \"500ms\", \"5s\", \"10m\", \"1h\" or \"1d\"",
+            parse_duration,
+        )
+    }
+
+    /// A duration above 0.
+    pub fn interval(&self, key: &'static str) -> Option<Duration> {
+        let interval = self.duration(key)?;
+        if interval.is_zero() {
+            self.complain(
+                key,
+                format!("{key} must be longer than 0"),
+                "use at least \"1ms\"",
+            );
+        }
+        (!interval.is_zero()).then_some(interval)
+    }
+
+    pub fn parallelism(&self) -> Option<usize> {
+        self.parse("parallelism", "leave it out to use all cores", |text| {
+            let number = text
+                .trim()
+                .parse()
+                .map_err(|_| format!("\"{text}\" is not a whole number above 0"))?;
+            check_parallelism(number).map(|()| number)
+        })
+    }
+}
+
+fn check_parallelism(parallelism: usize) -> Result<(), String> {
+    let fits = (1..=KEY_GROUPS).contains(&parallelism);
+    fits.then_some(()).ok_or(format!(
+        "a parallelism of {parallelism} is not between 1 and {KEY_GROUPS}"
+    ))
+}
+
+/// A job's name is part of a path.
+fn check_job_name(name: &str) -> Result<(), String> {
+    let is_safe = !name.trim_matches('.').is_empty()
+        && name.len() <= 200
+        && !name.contains(|c: char| c.is_control() || "/\\".contains(c));
+    is_safe
+        .then_some(())
+        .ok_or(format!("{name:?} cannot name a job"))
+}
+
+/// The name of a source, a stream or a sink is part of file names, and of SQL.
+pub(crate) fn check_name(name: &str) -> Result<(), String> {
+    let is_plain = (1..=100).contains(&name.len())
+        && name
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_-".contains(c));
+    is_plain.then_some(()).ok_or(format!(
+        "{name:?} is not a name of up to 100 letters, digits, `_` and `-`"
+    ))
+}

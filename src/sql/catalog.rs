@@ -1,0 +1,351 @@
+//! What a job declares, and the planning of SQL against it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::catalog::empty::EmptyTable;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{DataFusionError, SchemaError, TableReference};
+use datafusion::execution::{
+    FunctionRegistry, SessionState, SessionStateBuilder, SessionStateDefaults,
+};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggregate;
+use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+
+use super::dialect::{self, Operators, Spellings, Types};
+use super::functions;
+use crate::format::Fields;
+use crate::runtime::did_you_mean;
+
+/// The longest query. Planning recurses, so its size must have a bound.
+const MAX_SQL_BYTES: usize = 256 << 10;
+
+/// The columns that a Kafka source has beyond those declared.
+const KAFKA_COLUMNS: [&str; 5] = ["_topic", "_partition", "_offset", "_timestamp", "_key"];
+
+/// What is wrong with some SQL.
+#[derive(Debug)]
+pub(crate) struct Mistake {
+    pub cause: String,
+    pub hint: String,
+}
+
+impl Mistake {
+    pub(super) fn new(cause: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self {
+            cause: cause.into(),
+            hint: hint.into(),
+        }
+    }
+}
+
+impl From<DataFusionError> for Mistake {
+    fn from(error: DataFusionError) -> Self {
+        if let DataFusionError::SchemaError(schema_error, _) = error.find_root()
+            && let SchemaError::FieldNotFound {
+                field,
+                valid_fields,
+            } = &**schema_error
+        {
+            let names: BTreeSet<&str> = valid_fields.iter().map(|column| column.name()).collect();
+            let all = || {
+                format!(
+                    "the columns are {}",
+                    Vec::from_iter(names.iter().copied()).join(", ")
+                )
+            };
+            let hint = did_you_mean(field.name(), names.iter().copied()).unwrap_or_else(all);
+            return Self::new(format!("there is no column `{}`", field.flat_name()), hint);
+        }
+        let message = error.find_root().message().into_owned();
+        let (cause, rest) = message
+            .split_once('\n')
+            .unwrap_or((&message, "docs/job-files.md describes the dialect"));
+        Self::new(cause, rest.split_whitespace().collect::<Vec<_>>().join(" "))
+    }
+}
+
+impl From<ParserError> for Mistake {
+    fn from(error: ParserError) -> Self {
+        let cause = error
+            .to_string()
+            .replace("sql parser error", "syntax error");
+        Self::new(cause, "lines and columns count from the start of the SQL")
+    }
+}
+
+/// Something that a query can read.
+#[derive(Clone)]
+pub(crate) struct Relation {
+    pub name: String,
+    pub columns: Vec<FieldRef>,
+    /// How many of `columns` are declared. The rest exist only for a query that names them.
+    pub declared: usize,
+}
+
+/// A query as DataFusion understands it.
+pub(super) struct Planned {
+    pub plan: LogicalPlan,
+    pub state: SessionState,
+    /// The names of the result columns.
+    pub names: Vec<String>,
+}
+
+pub(crate) struct Catalog {
+    zone: Arc<str>,
+    state: SessionState,
+    pub relations: Vec<Relation>,
+}
+
+impl Catalog {
+    /// `zone` is an IANA name or an offset.
+    pub fn new(zone: &str) -> Self {
+        let zone: Arc<str> = zone.into();
+        let mut config = SessionConfig::new().with_target_partitions(1);
+        let options = config.options_mut();
+        options.sql_parser.enable_ident_normalization = false;
+        options.sql_parser.map_string_types_to_utf8view = false;
+        options.execution.time_zone = zone.parse().ok();
+        let mut planners = SessionStateDefaults::default_expr_planners();
+        planners.insert(0, Arc::new(Operators));
+        let mut state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_default_features()
+            .with_expr_planners(planners)
+            .with_type_planner(Arc::new(Types(zone.clone())))
+            .with_table_function_list(Vec::new())
+            .with_optimizer_rules(vec![
+                Arc::new(SimplifyExpressions::new()),
+                Arc::new(ReplaceDistinctWithAggregate::new()),
+                Arc::new(OptimizeProjections::new()),
+            ])
+            .build();
+        for function in functions::all(&zone) {
+            state
+                .register_udf(Arc::new(function))
+                .expect("a session takes any function");
+        }
+        Self {
+            zone,
+            state,
+            relations: Vec::new(),
+        }
+    }
+
+    /// The fields of [`KAFKA_COLUMNS`].
+    pub fn kafka_columns(&self) -> Vec<FieldRef> {
+        let instant = DataType::Timestamp(
+            arrow::datatypes::TimeUnit::Microsecond,
+            Some(self.zone.clone()),
+        );
+        let types = [
+            DataType::Utf8,
+            DataType::Int32,
+            DataType::Int64,
+            instant,
+            DataType::Utf8,
+        ];
+        KAFKA_COLUMNS
+            .iter()
+            .zip(types)
+            .map(|(name, data_type)| Arc::new(Field::new(*name, data_type, true)))
+            .collect()
+    }
+
+    /// Reads column definitions such as `page TEXT, ts TIMESTAMP`.
+    pub fn columns(&self, definitions: &str) -> Result<Vec<FieldRef>, Mistake> {
+        const HINT: &str =
+            "write each column as a name and a type, with commas between: \"page TEXT, n BIGINT\"";
+        let syntax = |error| Mistake {
+            hint: HINT.to_owned(),
+            ..Mistake::from(error)
+        };
+        let mut parser = Parser::new(&GenericDialect)
+            .try_with_sql(definitions)
+            .map_err(syntax)?;
+        let mut fields = Vec::<FieldRef>::new();
+        while fields.is_empty() || parser.peek_token() != Token::EOF {
+            let name = parser.parse_identifier().map_err(syntax)?.value;
+            let sql_type = parser.parse_data_type().map_err(syntax)?;
+            if parser.peek_token() != Token::EOF {
+                parser.expect_token(&Token::Comma).map_err(syntax)?;
+            }
+            if fields
+                .iter()
+                .any(|field| field.name().to_lowercase() == name.to_lowercase())
+            {
+                return Err(Mistake::new(
+                    format!("column `{name}` is declared twice"),
+                    "letter case does not tell columns apart",
+                ));
+            }
+            let field = self
+                .data_type(&sql_type)
+                .map(|data_type| Arc::new(Field::new(&name, data_type, true)));
+            let readable =
+                field.filter(|field| Fields::new(std::slice::from_ref(field), |_| true).is_ok());
+            fields.push(readable.ok_or_else(|| {
+                let hint = "use TEXT, BOOLEAN, INT, BIGINT, DOUBLE, DECIMAL(p, s), DATE, TIMESTAMP, STRUCT<…> or an array such as TEXT[]";
+                Mistake::new(format!("column `{name}` cannot have the type {sql_type}"), hint)
+            })?);
+        }
+        Ok(fields)
+    }
+
+    fn data_type(&self, sql_type: &ast::DataType) -> Option<DataType> {
+        match self.state.create_logical_expr(
+            &format!("CAST(NULL AS {sql_type})"),
+            &datafusion::common::DFSchema::empty(),
+        ) {
+            Ok(Expr::Cast(cast)) => Some(cast.field.data_type().clone()),
+            _ => None,
+        }
+    }
+
+    pub(super) fn relation(&self, name: &str) -> Option<usize> {
+        self.relations
+            .iter()
+            .position(|relation| relation.name.to_lowercase() == name.to_lowercase())
+    }
+
+    pub(super) fn plan(&self, sql: &str) -> Result<Planned, Mistake> {
+        if sql.len() > MAX_SQL_BYTES {
+            return Err(Mistake::new(
+                "the SQL is over the limit of 256 KiB",
+                "split it into several streams",
+            ));
+        }
+        let mut tokens = Tokenizer::new(&GenericDialect, sql)
+            .tokenize_with_location()
+            .map_err(ParserError::from)?;
+        let words: BTreeSet<String> = dialect::words(&tokens).collect();
+        let mut spellings = Spellings::default();
+        // The copy gets a catalog of its own.
+        let session = SessionContext::new_with_state(self.with_empty_catalog());
+        for relation in self
+            .relations
+            .iter()
+            .filter(|relation| words.contains(&relation.name.to_lowercase()))
+        {
+            let table = EmptyTable::new(visible_schema(relation, &words, &mut spellings));
+            session.register_table(
+                TableReference::bare(spellings.of(&relation.name)),
+                Arc::new(table),
+            )?;
+        }
+        spellings.apply(&mut tokens);
+        let statements = Parser::new(&GenericDialect)
+            .with_tokens_with_locations(tokens)
+            .parse_statements()?;
+        let Ok([ast::Statement::Query(mut query)]) = <[_; 1]>::try_from(statements) else {
+            return Err(Mistake::new(
+                "the SQL is not one SELECT",
+                "a stream only reads; sinks do the writing",
+            ));
+        };
+        dialect::name_columns(&mut query.body);
+        let state = session.state();
+        let statement = Statement::Statement(Box::new(ast::Statement::Query(query)));
+        for table in state.resolve_table_references(&statement)? {
+            if table.schema().is_some() || self.relation(table.table()).is_none() {
+                let names = || self.relations.iter().map(|relation| relation.name.as_str());
+                let all = || format!("the job has {}", names().collect::<Vec<_>>().join(", "));
+                return Err(Mistake::new(
+                    format!("there is no source `{table}`"),
+                    did_you_mean(table.table(), names()).unwrap_or_else(all),
+                ));
+            }
+        }
+        let plan = state.optimize(&futures::executor::block_on(
+            state.statement_to_plan(statement),
+        )?)?;
+        plan.apply_with_subqueries(|node| {
+            node.apply_expressions(|expr| expr.apply(check_literals))
+        })?;
+        let names = plan
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| spellings.as_written(field.name()).to_owned())
+            .collect();
+        Ok(Planned { plan, state, names })
+    }
+
+    fn with_empty_catalog(&self) -> SessionState {
+        SessionStateBuilder::new_from_existing(self.state.clone())
+            .with_config(
+                self.state
+                    .config()
+                    .clone()
+                    .with_create_default_catalog_and_schema(true),
+            )
+            .with_catalog_list(Arc::new(
+                datafusion::catalog::MemoryCatalogProviderList::new(),
+            ))
+            .build()
+    }
+}
+
+/// The columns of `relation` that a query with these `words` sees, under their one spelling.
+fn visible_schema(
+    relation: &Relation,
+    words: &BTreeSet<String>,
+    spellings: &mut Spellings,
+) -> SchemaRef {
+    let is_visible = |(index, field): &(usize, &FieldRef)| {
+        *index < relation.declared || words.contains(field.name())
+    };
+    let respell = |(_, field): (usize, &FieldRef)| {
+        spellings.learn_nested(field.data_type());
+        Field::clone(field).with_name(spellings.of(field.name()))
+    };
+    Arc::new(Schema::new(
+        relation
+            .columns
+            .iter()
+            .enumerate()
+            .filter(is_visible)
+            .map(respell)
+            .collect::<Vec<_>>(),
+    ))
+}
+
+/// Refuses arguments that would fail on every row, or be taken for plain text.
+fn check_literals(expr: &Expr) -> datafusion::common::Result<TreeNodeRecursion> {
+    if let Expr::ScalarFunction(call) = expr {
+        let later_args = call.args.iter().skip(1);
+        for text in later_args.filter_map(|arg| arg.as_literal()?.try_as_str()?) {
+            let takes_time_format = [
+                "to_char",
+                "date_format",
+                "to_date",
+                "to_time",
+                "to_unixtime",
+            ]
+            .contains(&call.name())
+                || call.name().starts_with("to_timestamp");
+            if call.name() == "split" {
+                functions::check_separator(text)?;
+            } else if takes_time_format
+                && !text.contains('%')
+                && text.contains(char::is_alphabetic)
+                && text != "pretty"
+                && text != "ISO8601"
+            {
+                return datafusion::common::plan_err!(
+                    "'{text}' is not a strftime format\nwrite it like '%Y-%m-%d %H:%M:%S'"
+                );
+            }
+        }
+    }
+    Ok(TreeNodeRecursion::Continue)
+}

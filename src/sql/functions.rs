@@ -1,0 +1,215 @@
+//! The functions that job SQL has beyond DataFusion's own.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, ListBuilder, StringBuilder};
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use regex::Regex;
+
+use crate::time::Time;
+
+thread_local! {
+    /// The start and end of the window whose result this thread is computing. Plans are shared by
+    /// all threads and slides, so they cannot hold it.
+    static WINDOW: Cell<Option<(Time, Time)>> = const { Cell::new(None) };
+}
+
+/// Runs `work` with `window_start()` and `window_end()` set.
+pub(super) fn in_window<T>(start: Time, end: Time, work: impl FnOnce() -> T) -> T {
+    let outer = WINDOW.replace(Some((start, end)));
+    let result = work();
+    WINDOW.set(outer);
+    result
+}
+
+/// Whether `expr` can be evaluated only for some window.
+pub(super) fn needs_window(expr: &Expr) -> bool {
+    let is_window_time = |expr: &Expr| {
+        Ok(
+            matches!(expr, Expr::ScalarFunction(call) if ["window_start", "window_end", "batch_time"].contains(&call.name())),
+        )
+    };
+    expr.exists(is_window_time).unwrap_or(false)
+}
+
+pub(super) fn all(zone: &Arc<str>) -> Vec<ScalarUDF> {
+    // DataFusion would freeze `now()` and its kin at planning.
+    let names = [
+        "window_start",
+        "window_end",
+        "batch_time",
+        "now",
+        "current_timestamp",
+        "current_date",
+        "today",
+        "current_time",
+    ];
+    let clock = |name| {
+        Clock {
+            name,
+            zone: zone.clone(),
+            signature: Signature::nullary(Volatility::Volatile),
+        }
+        .into()
+    };
+    let split = Split {
+        signature: Signature::exact(vec![DataType::Utf8; 2], Volatility::Immutable),
+    };
+    names.into_iter().map(clock).chain([split.into()]).collect()
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Clock {
+    name: &'static str,
+    zone: Arc<str>,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Clock {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(match self.name {
+            "current_date" | "today" => DataType::Date32,
+            "current_time" => DataType::Time64(TimeUnit::Nanosecond),
+            _ => DataType::Timestamp(TimeUnit::Microsecond, Some(self.zone.clone())),
+        })
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let time = match (self.name, WINDOW.get()) {
+            ("window_start", Some((start, _))) => start,
+            ("window_end" | "batch_time", Some((_, end))) => end,
+            ("window_start" | "window_end" | "batch_time", None) => {
+                return exec_err!("{}() has no window here", self.name);
+            }
+            _ => jiff::Timestamp::now().as_millisecond(),
+        };
+        let time = ScalarValue::TimestampMicrosecond(
+            Some(time.saturating_mul(1000)),
+            Some(self.zone.clone()),
+        );
+        time.cast_to(args.return_field.data_type())
+            .map(ColumnarValue::Scalar)
+    }
+}
+
+/// Spark's `split(text, regex)`.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Split {
+    signature: Signature,
+}
+
+enum Separator {
+    Byte(u8),
+    /// The empty pattern, which Spark takes as "between characters".
+    Nothing,
+    Pattern(Regex),
+}
+
+impl Separator {
+    fn new(pattern: &str) -> Result<Self> {
+        Ok(match pattern.as_bytes() {
+            [] => Self::Nothing,
+            [byte] if !br"\.+*?()|[]{}^$".contains(byte) => Self::Byte(*byte),
+            _ => Self::Pattern(
+                Regex::new(pattern).map_err(|error| exec_datafusion_err!("split: {error}"))?,
+            ),
+        })
+    }
+
+    fn split(&self, text: &str, pieces: &mut StringBuilder) {
+        match self {
+            Self::Byte(separator) => {
+                let mut start = 0;
+                for (at, byte) in text.bytes().enumerate() {
+                    if byte == *separator {
+                        pieces.append_value(&text[start..at]);
+                        start = at + 1;
+                    }
+                }
+                pieces.append_value(&text[start..]);
+            }
+            Self::Nothing => text
+                .split_inclusive(|_| true)
+                .for_each(|piece| pieces.append_value(piece)),
+            Self::Pattern(pattern) => pattern
+                .split(text)
+                .for_each(|piece| pieces.append_value(piece)),
+        }
+    }
+}
+
+thread_local! {
+    /// The last patterns given to `split`, as compiling one costs more than most chunks.
+    static SEPARATORS: std::cell::RefCell<Vec<(String, Arc<Separator>)>> = const { std::cell::RefCell::new(Vec::new()) };
+}
+
+fn separator(pattern: &str) -> Result<Arc<Separator>> {
+    SEPARATORS.with_borrow_mut(|known| {
+        if let Some((_, separator)) = known.iter().find(|(text, _)| text == pattern) {
+            return Ok(separator.clone());
+        }
+        known.truncate(15);
+        known.insert(0, (pattern.to_owned(), Arc::new(Separator::new(pattern)?)));
+        Ok(known[0].1.clone())
+    })
+}
+
+/// Says what is wrong with a pattern for `split`.
+pub(super) fn check_separator(pattern: &str) -> Result<()> {
+    Separator::new(pattern).map(drop)
+}
+
+impl ScalarUDFImpl for Split {
+    fn name(&self) -> &str {
+        "split"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::new_list(DataType::Utf8, true))
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let is_fixed = matches!(args.args[1], ColumnarValue::Scalar(_));
+        let texts = args.args[0].to_array(args.number_rows)?;
+        let patterns = args.args[1].to_array(if is_fixed { 1 } else { args.number_rows })?;
+        let (texts, patterns) = (texts.as_string::<i32>(), patterns.as_string::<i32>());
+        let at = |row: usize| {
+            patterns
+                .is_valid(row)
+                .then(|| separator(patterns.value(row)))
+                .transpose()
+        };
+        let mut current = if is_fixed { at(0)? } else { None };
+        let bytes = texts.value_data().len();
+        let mut lists =
+            ListBuilder::with_capacity(StringBuilder::with_capacity(bytes / 4, bytes), texts.len());
+        for (row, text) in texts.iter().enumerate() {
+            if !is_fixed {
+                current = at(row)?;
+            }
+            if let (Some(text), Some(separator)) = (text, &current) {
+                separator.split(text, lists.values());
+            }
+            lists.append(text.is_some() && current.is_some());
+        }
+        Ok(ColumnarValue::Array(Arc::new(lists.finish())))
+    }
+}

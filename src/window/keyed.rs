@@ -1,0 +1,288 @@
+//! Aggregates per key over the panes in a window.
+
+use std::collections::VecDeque;
+
+use super::interner::Interner;
+use super::stagger::Stagger;
+use super::{Key, KeyedLayout, Partial, Store, Totals};
+use crate::Result;
+use crate::time::Window;
+
+/// Below this many slots, unused ones are not worth giving back.
+const LEAST_SLOTS_TO_SHRINK: usize = 8192;
+const UNPLACED: u32 = u32::MAX;
+
+struct Pane {
+    number: i64,
+    /// The slots that the pane touched, sorted by flip group.
+    slots: Vec<u32>,
+}
+
+#[derive(Clone, Copy)]
+struct Usage {
+    /// How many panes in the window hold the key. It leaves at 0.
+    panes: u32,
+    /// The key's place in the pane that is entering.
+    position: u32,
+}
+
+const UNUSED: Usage = Usage {
+    panes: 0,
+    position: UNPLACED,
+};
+
+/// A [`Store`] in which a slide costs only the keys of the panes that enter and leave.
+pub(crate) struct KeyedStore<K> {
+    keys: Interner<K>,
+    usage: Vec<Usage>,
+    totals: Vec<Box<dyn Totals>>,
+    panes: VecDeque<Pane>,
+    stagger: Stagger,
+    /// Slots that lost their last pane in this slide. They stay until it ends, as most come back.
+    emptied: Vec<u32>,
+    changes: Option<Changes>,
+}
+
+/// The slots whose totals may differ from what was last read.
+#[derive(Default)]
+pub(crate) struct Changes {
+    /// Each slot once. One without a key has left the window.
+    pub slots: Vec<u32>,
+    /// Whether all keys got new slots. If so, `slots` lists every one.
+    pub renumbered: bool,
+    listed: Vec<bool>,
+}
+
+impl<K: Key> KeyedStore<K> {
+    pub fn new(layout: &KeyedLayout<K>, window: &Window) -> Self {
+        let totals: Vec<_> = layout
+            .aggregates
+            .iter()
+            .map(|a| a.clone().totals())
+            .collect();
+        let flips = totals.iter().any(|totals| totals.needs_flips());
+        Self {
+            keys: Interner::with_capacity(0),
+            usage: Vec::new(),
+            totals,
+            panes: VecDeque::new(),
+            stagger: Stagger::new(if flips { window.panes() } else { 1 }),
+            emptied: Vec::new(),
+            changes: None,
+        }
+    }
+
+    /// The slots that hold a key.
+    pub fn slots(&self) -> impl Iterator<Item = u32> {
+        (0..self.keys.slots() as u32).filter(|slot| self.key(*slot).is_some())
+    }
+
+    pub fn key(&self, slot: u32) -> Option<&K> {
+        self.keys.key(slot)
+    }
+
+    pub fn totals(&self, aggregate: usize) -> &dyn Totals {
+        &*self.totals[aggregate]
+    }
+
+    /// What changed since the last call. The first call starts the tracking, and lists all.
+    #[cfg(any(feature = "sql", test))]
+    pub fn take_changes(&mut self) -> Changes {
+        let Some(changes) = &mut self.changes else {
+            self.changes = Some(Changes::default());
+            return Changes {
+                slots: self.slots().collect(),
+                renumbered: true,
+                listed: Vec::new(),
+            };
+        };
+        let slots = std::mem::take(&mut changes.slots);
+        slots
+            .iter()
+            .for_each(|slot| changes.listed[*slot as usize] = false);
+        Changes {
+            slots,
+            renumbered: std::mem::take(&mut changes.renumbered),
+            listed: Vec::new(),
+        }
+    }
+
+    fn note_changes(&mut self, slots: &[u32]) {
+        let Some(changes) = &mut self.changes else {
+            return;
+        };
+        changes.listed.resize(self.keys.slots(), false);
+        let unlisted = |slot: &&u32| !std::mem::replace(&mut changes.listed[**slot as usize], true);
+        changes.slots.extend(slots.iter().filter(unlisted));
+    }
+
+    /// Flips the groups that `is_due` picks, among those that have anything to flip.
+    fn flip(&mut self, is_due: impl Fn(&Stagger, usize) -> bool) {
+        let Some(newest) = self.panes.back().map(|pane| pane.number) else {
+            return;
+        };
+        if !self.totals.iter().any(|totals| totals.needs_flips()) {
+            return;
+        }
+        for group in 0..self.stagger.groups() {
+            if !self.stagger.in_back(group, newest) || !is_due(&self.stagger, group) {
+                continue;
+            }
+            for (position, pane) in self.panes.iter().enumerate().rev() {
+                let part = self.stagger.part(&pane.slots, group);
+                for totals in &mut self.totals {
+                    totals.flip(position, &pane.slots, part.clone());
+                }
+            }
+            self.stagger.flipped(group, newest);
+        }
+    }
+
+    /// The distinct slots among `parts`, sorted by flip group. Sets the position of each.
+    fn place(&mut self, parts: &[Vec<u32>]) -> Vec<u32> {
+        let mut next = vec![0; self.stagger.groups() + 1];
+        let mut distinct = Vec::with_capacity(parts.iter().map(Vec::len).sum());
+        for slot in parts.iter().flatten() {
+            let usage = &mut self.usage[*slot as usize];
+            if usage.position == UNPLACED {
+                *usage = Usage {
+                    panes: usage.panes + 1,
+                    position: 0,
+                };
+                next[self.stagger.group(*slot) + 1] += 1;
+                distinct.push(*slot);
+            }
+        }
+        (1..next.len()).for_each(|group| next[group] += next[group - 1]);
+        let mut sorted = vec![0; distinct.len()];
+        for slot in distinct {
+            let position = &mut next[self.stagger.group(slot)];
+            self.usage[slot as usize].position = *position;
+            sorted[*position as usize] = slot;
+            *position += 1;
+        }
+        sorted
+    }
+
+    /// Counts a pane out of its keys, and forgets the totals of those that are left with none.
+    fn count_out(&mut self, pane: &Pane) {
+        let already = self.emptied.len();
+        for slot in &pane.slots {
+            let usage = &mut self.usage[*slot as usize];
+            usage.panes -= 1;
+            if usage.panes == 0 {
+                self.emptied.push(*slot);
+            }
+        }
+        self.totals
+            .iter_mut()
+            .for_each(|totals| totals.forget(&self.emptied[already..]));
+        self.note_changes(&pane.slots);
+    }
+
+    /// Gives back the memory of a past peak. Keys keep their flip groups, so panes stay sorted.
+    fn shrink(&mut self) {
+        let mut taken = vec![0; self.stagger.groups()];
+        let mut new_slots = vec![UNPLACED; self.keys.slots()];
+        let mut moves = Vec::with_capacity(self.keys.len());
+        for old in self.slots() {
+            let group = self.stagger.group(old);
+            new_slots[old as usize] = self.stagger.slot(group, taken[group]);
+            moves.push((old, new_slots[old as usize]));
+            taken[group] += 1;
+        }
+        let len = moves
+            .iter()
+            .map(|(_, new)| *new as usize + 1)
+            .max()
+            .unwrap_or(0);
+        self.keys.renumber(&new_slots, len);
+        self.totals
+            .iter_mut()
+            .for_each(|totals| totals.renumber(&moves, len));
+        let usage = std::mem::replace(&mut self.usage, vec![UNUSED; len]);
+        moves
+            .iter()
+            .for_each(|(old, new)| self.usage[*new as usize] = usage[*old as usize]);
+        for slot in self.panes.iter_mut().flat_map(|pane| &mut pane.slots) {
+            *slot = new_slots[*slot as usize];
+        }
+        if let Some(changes) = &mut self.changes {
+            *changes = Changes {
+                renumbered: true,
+                ..Changes::default()
+            };
+            self.note_changes(&moves.iter().map(|(_, new)| *new).collect::<Vec<_>>());
+        }
+    }
+}
+
+impl<K: Key> Store for KeyedStore<K> {
+    type Layout = KeyedLayout<K>;
+
+    fn enter(&mut self, layout: &Self::Layout, number: i64, parts: Vec<Partial<K>>) -> Result<()> {
+        if let Some(newest) = self.panes.back().map(|pane| pane.number) {
+            self.flip(|stagger, group| stagger.turn_between(group, newest, number));
+        }
+        let (keys, states): (Vec<_>, Vec<_>) = parts
+            .into_iter()
+            .map(|part| (part.keys, part.columns))
+            .unzip();
+        let intern = |keys: Vec<K>| keys.into_iter().map(|key| self.keys.intern(key)).collect();
+        let part_slots: Vec<Vec<u32>> = keys.into_iter().map(intern).collect();
+        self.usage.resize(self.keys.slots(), UNUSED);
+
+        let slots = self.place(&part_slots);
+        let mut columns = layout.columns(slots.len());
+        for (mut at, states) in part_slots.into_iter().zip(states) {
+            at.iter_mut()
+                .for_each(|slot| *slot = self.usage[*slot as usize].position);
+            for (column, from) in columns.iter_mut().zip(states) {
+                column.fold(slots.len(), &at, from);
+            }
+        }
+        slots
+            .iter()
+            .for_each(|slot| self.usage[*slot as usize].position = UNPLACED);
+        for (totals, column) in self.totals.iter_mut().zip(columns) {
+            totals.enter(self.keys.slots(), &slots, column);
+        }
+        self.note_changes(&slots);
+        self.panes.push_back(Pane { number, slots });
+        Ok(())
+    }
+
+    fn leave(&mut self, panes: usize) {
+        if panes == self.panes.len() {
+            self.totals
+                .iter_mut()
+                .for_each(|totals| totals.drop_panes());
+            std::mem::take(&mut self.panes)
+                .iter()
+                .for_each(|pane| self.count_out(pane));
+            return;
+        }
+        for _ in 0..panes {
+            let oldest = self.panes[0].number;
+            self.flip(|stagger, group| stagger.in_back(group, oldest));
+            let pane = self.panes.pop_front().expect("it was just read");
+            self.totals
+                .iter_mut()
+                .for_each(|totals| totals.leave(&pane.slots));
+            self.count_out(&pane);
+        }
+    }
+
+    fn settle(&mut self) {
+        for slot in std::mem::take(&mut self.emptied) {
+            if self.usage[slot as usize].panes == 0 {
+                self.keys.release(slot);
+            }
+        }
+        // At worst every key is in one group, so this much slack is sure to be worth a shrink.
+        let slack = 4.max(2 * self.stagger.groups());
+        if self.keys.slots() > LEAST_SLOTS_TO_SHRINK.max(self.keys.len() * slack) {
+            self.shrink();
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The ring of panes, and the aggregates that it holds.
+//!
+//! [`Ring`] decides when panes enter and leave, and when windows fire. A [`Store`] holds what is
+//! in the window: [`KeyedStore`] keeps aggregates per key, and [`RowStore`] keeps whole rows.
+
+mod column;
+mod interner;
+mod keyed;
+mod partial;
+mod ring;
+mod rows;
+mod stagger;
+#[cfg(test)]
+mod tests;
+#[cfg(any(feature = "sql", test))]
+mod top;
+
+pub(crate) use column::{Aggregate, Column, Reduce, States, Totals};
+pub(crate) use interner::Key;
+pub(crate) use keyed::KeyedStore;
+pub(crate) use partial::{Combiner, KeyedLayout, Partial};
+pub(crate) use ring::{Firing, Frontier, Layout, Ring, Store};
+pub(crate) use rows::RowStore;
+#[cfg(any(feature = "sql", test))]
+pub(crate) use top::Leaders;

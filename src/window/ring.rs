@@ -1,0 +1,204 @@
+//! When panes enter and leave a window, and when it fires.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use crate::Result;
+use crate::state::Order;
+use crate::time::{Time, Window};
+
+/// An open pane's parts are merged once they have grown by this much, and have doubled.
+const MERGE_AFTER_BYTES: usize = 4 << 20;
+/// What a part is taken to cost beyond its contents.
+const PART_OVERHEAD_BYTES: usize = 4096;
+
+/// How the parts that make up a pane are merged, shuffled and stored.
+pub(crate) trait Layout: Send + Sync + 'static {
+    type Part: Send + 'static;
+
+    /// Roughly the memory that `part` uses.
+    fn bytes(&self, part: &Self::Part) -> usize;
+    /// Joins parts of one pane, which come in order.
+    fn merge(&self, parts: Vec<Self::Part>) -> Result<Self::Part>;
+    /// Makes one share, perhaps empty, for each of several `instances`.
+    fn split(&self, _part: Self::Part, _instances: usize) -> Result<Vec<Self::Part>> {
+        unreachable!("a stage whose parts have no key has one instance")
+    }
+    fn encode(&self, part: &Self::Part) -> Result<Vec<u8>>;
+    fn decode(&self, bytes: &[u8]) -> Result<Self::Part>;
+}
+
+type PartOf<S> = <<S as Store>::Layout as Layout>::Part;
+
+/// What is in a window.
+pub(crate) trait Store: Send + Sized + 'static {
+    type Layout: Layout;
+
+    /// Adds the newest pane, made of `parts` in order.
+    fn enter(&mut self, layout: &Self::Layout, number: i64, parts: Vec<PartOf<Self>>)
+    -> Result<()>;
+    /// Takes the oldest `panes` out.
+    fn leave(&mut self, panes: usize);
+    /// Ends a slide.
+    fn settle(&mut self) {}
+}
+
+/// Which windows fire although they hold nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Firing {
+    /// The first of each run, and all that end after the given time.
+    EmptyAfter(Time),
+    /// None. For a stage that only gathers what the one before it fired.
+    NeverEmpty,
+}
+
+/// How far a step takes time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Frontier {
+    /// Every batch up to here has all its records.
+    pub closed: Time,
+    /// Whether the input has ended, so that nothing fires after the last window with a row.
+    pub ended: bool,
+}
+
+/// A pane that has not entered the window yet.
+struct OpenPane<P> {
+    parts: Vec<(Order, P)>,
+    bytes: usize,
+    merged_bytes: usize,
+}
+
+/// The panes of one instance of a window operator.
+pub(crate) struct Ring<S: Store> {
+    window: Window,
+    firing: Firing,
+    layout: Arc<S::Layout>,
+    store: S,
+    open: BTreeMap<Time, OpenPane<PartOf<S>>>,
+    /// The ends of the panes in `store`, oldest first.
+    entered: VecDeque<Time>,
+    frontier: Frontier,
+}
+
+impl<S: Store> Ring<S> {
+    /// A ring in which every window up to `closed` has fired.
+    pub fn new(
+        window: Window,
+        firing: Firing,
+        layout: Arc<S::Layout>,
+        store: S,
+        closed: Time,
+    ) -> Self {
+        let frontier = Frontier {
+            closed,
+            ended: false,
+        };
+        Self {
+            window,
+            firing,
+            layout,
+            store,
+            open: BTreeMap::new(),
+            entered: VecDeque::new(),
+            frontier,
+        }
+    }
+
+    /// Adds a part to the pane that ends at `pane`. Even an empty part makes the pane exist.
+    pub fn add(&mut self, pane: Time, order: Order, part: PartOf<S>) -> Result<()> {
+        let new = || OpenPane {
+            parts: Vec::new(),
+            bytes: 0,
+            merged_bytes: 0,
+        };
+        let open = self.open.entry(pane).or_insert_with(new);
+        open.bytes += self.layout.bytes(&part) + PART_OVERHEAD_BYTES;
+        open.parts.push((order, part));
+        if open.bytes < 2 * open.merged_bytes + MERGE_AFTER_BYTES {
+            return Ok(());
+        }
+        // Parts of a batch that is still open must stay apart, as others may come between them.
+        open.parts.sort_by_key(|(order, _)| *order);
+        let settled = open
+            .parts
+            .partition_point(|(order, _)| order.batch <= self.frontier.closed);
+        if settled > 1 {
+            let first = open.parts[0].0;
+            let parts = open.parts.drain(..settled).map(|(_, part)| part).collect();
+            open.parts.insert(0, (first, self.layout.merge(parts)?));
+        }
+        let bytes = |(_, part): &(Order, _)| self.layout.bytes(part) + PART_OVERHEAD_BYTES;
+        open.bytes = open.parts.iter().map(bytes).sum();
+        open.merged_bytes = open.bytes;
+        Ok(())
+    }
+
+    /// The end of the next window to fire, if no more parts come.
+    pub fn next_due(&self) -> Option<Time> {
+        let next = self.window.end_from(self.frontier.closed + 1);
+        let holds_a_pane = self
+            .entered
+            .back()
+            .is_some_and(|pane| *pane > self.window.start(next));
+        if holds_a_pane {
+            return Some(next);
+        }
+        let filled = self
+            .open
+            .keys()
+            .next()
+            .map(|pane| self.window.end_from(*pane).max(next));
+        let empty = match self.firing {
+            Firing::NeverEmpty => None,
+            Firing::EmptyAfter(_) if self.frontier.ended && filled.is_none() => None,
+            Firing::EmptyAfter(_) if !self.entered.is_empty() => Some(next),
+            Firing::EmptyAfter(crate::time::NEVER) => None,
+            Firing::EmptyAfter(time) => Some(self.window.end_from(time + 1).max(next)),
+        };
+        filled.into_iter().chain(empty).min()
+    }
+
+    /// Moves to `frontier`, and calls `fire` with the store and the end of each window on the way.
+    pub fn advance(
+        &mut self,
+        frontier: Frontier,
+        mut fire: impl FnMut(&mut S, Time) -> Result<()>,
+    ) -> Result<()> {
+        self.frontier.ended = frontier.ended;
+        self.restore_panes()?;
+        while let Some(end) = self.next_due().filter(|end| *end <= frontier.closed) {
+            self.slide_to(end)?;
+            self.frontier.closed = end;
+            fire(&mut self.store, end)?;
+        }
+        self.frontier.closed = self.frontier.closed.max(frontier.closed);
+        Ok(())
+    }
+
+    /// Enters the panes of the last window that fired. They are open only after a restart.
+    fn restore_panes(&mut self) -> Result<()> {
+        let fired = self.window.end_from(self.frontier.closed + 1) - self.window.slide();
+        if self.open.keys().next().is_some_and(|pane| *pane <= fired) {
+            self.slide_to(fired)?;
+        }
+        Ok(())
+    }
+
+    fn slide_to(&mut self, end: Time) -> Result<()> {
+        let leaving = self
+            .entered
+            .partition_point(|pane| *pane <= self.window.start(end));
+        self.entered.drain(..leaving);
+        self.store.leave(leaving);
+        while let Some(entry) = self.open.first_entry().filter(|entry| *entry.key() <= end) {
+            let (pane, OpenPane { mut parts, .. }) = entry.remove_entry();
+            parts.sort_by_key(|(order, _)| *order);
+            let parts = parts.into_iter().map(|(_, part)| part).collect();
+            self.store
+                .enter(&self.layout, self.window.pane_number(pane), parts)?;
+            self.entered.push_back(pane);
+        }
+        self.store.settle();
+        Ok(())
+    }
+}
