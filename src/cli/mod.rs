@@ -64,17 +64,16 @@ struct Run {
 
 impl JobFile {
     fn load(&self) -> Result<Job> {
-        // The value is left out of the message, as it may be a password.
-        let pair = |set: &String| {
-            set.split_once('=')
-                .map(|(key, value)| (key.trim().to_owned(), value.to_owned()))
+        let pair = |set: &String| match set.split_once('=') {
+            Some((key, value)) => Ok((key.trim().to_owned(), value.to_owned())),
+            None => Err(Error::invalid(
+                format!("--set {set} has no value"),
+                "write --set KEY=VALUE",
+            )),
         };
-        let sets = self.sets.iter().map(pair).collect::<Option<Vec<_>>>();
         Job::load(
             &self.job,
-            &sets.ok_or_else(|| {
-                Error::invalid("--set needs a key and a value", "write --set KEY=VALUE")
-            })?,
+            &self.sets.iter().map(pair).collect::<Result<Vec<_>>>()?,
         )
     }
 }

@@ -116,7 +116,7 @@ impl<K: Key> KeyedStore<K> {
         changes.slots.extend(slots.iter().filter(unlisted));
     }
 
-    /// Flips the groups that `is_due` picks, among those that have anything to flip.
+    /// Flips the groups that `is_due` picks, among those whose front stack is empty.
     fn flip(&mut self, is_due: impl Fn(&Stagger, usize) -> bool) {
         let Some(newest) = self.panes.back().map(|pane| pane.number) else {
             return;
@@ -125,7 +125,7 @@ impl<K: Key> KeyedStore<K> {
             return;
         }
         for group in 0..self.stagger.groups() {
-            if !self.stagger.in_back(group, newest) || !is_due(&self.stagger, group) {
+            if !self.stagger.in_back(group, self.panes[0].number) || !is_due(&self.stagger, group) {
                 continue;
             }
             for (position, pane) in self.panes.iter().enumerate().rev() {

@@ -52,7 +52,7 @@ impl Stagger {
 
     /// Whether the turn of `group` comes between two panes.
     ///
-    /// Turns are one window apart, so by then its front stack has emptied.
+    /// Turns are one window apart, which is how long a front stack takes to empty.
     pub fn turn_between(&self, group: usize, older: i64, newer: i64) -> bool {
         let phase = group as i64 * self.panes / self.groups() as i64;
         (older + phase).div_euclid(self.panes) != (newer + phase).div_euclid(self.panes)
