@@ -175,9 +175,10 @@ impl Drop for Message {
     }
 }
 
-/// The id of each of `topics` that has one, or `None` if no broker answered.
+/// The id of each of `topics` that has one, or `None` if `broker` did not answer.
 pub(super) fn topic_ids(
     consumer: &KafkaConsumer,
+    broker: i32,
     topics: &[&str],
     timeout: Duration,
 ) -> Option<Vec<(String, u128)>> {
@@ -198,6 +199,7 @@ pub(super) fn topic_ids(
             sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
         );
         sys::rd_kafka_AdminOptions_set_request_timeout(options, timeout, ptr::null_mut(), 0);
+        sys::rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
         let replies = sys::rd_kafka_queue_new(client);
         sys::rd_kafka_DescribeTopics(client, request, options, replies);
         let event = sys::rd_kafka_queue_poll(replies, 2 * timeout);

@@ -122,13 +122,14 @@ impl KafkaSource {
                 )
             }
         };
-        let mut partitions = BTreeSet::new();
+        let (mut partitions, mut broker) = (BTreeSet::new(), 0);
         for request in requests {
-            for topic in scout
+            let metadata = scout
                 .fetch_metadata(request, REQUEST_TIMEOUT)
-                .map_err(unreachable)?
-                .topics()
-            {
+                .map_err(unreachable)?;
+            // Left to itself, librdkafka would ask the controller, which its own mock cluster lacks.
+            broker = fastrand::choice(metadata.brokers()).map_or(broker, |broker| broker.id());
+            for topic in metadata.topics() {
                 let name = topic.name();
                 let is_internal = name.starts_with("__") || name == super::step_ids::TOPIC;
                 if pattern
@@ -159,7 +160,7 @@ impl KafkaSource {
         if topics.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let ids = ffi::topic_ids(scout, &Vec::from_iter(topics), REQUEST_TIMEOUT);
+        let ids = ffi::topic_ids(scout, broker, &Vec::from_iter(topics), REQUEST_TIMEOUT);
         let timed_out = || {
             unreachable(KafkaError::MetadataFetch(
                 RDKafkaErrorCode::OperationTimedOut,
