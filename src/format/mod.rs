@@ -3,6 +3,8 @@
 #[cfg(feature = "sql")]
 mod builder;
 #[cfg(feature = "sql")]
+mod decoder;
+#[cfg(feature = "sql")]
 mod json;
 #[cfg(feature = "sql")]
 mod number;
@@ -21,7 +23,7 @@ pub use text::{Pieces, Text};
 #[cfg(feature = "sql")]
 pub(crate) use {
     builder::Fields,
-    json::JsonReader,
+    decoder::{Decoder, Decoding},
     table::{encode_batch, row_as_json},
     timestamp::{TimeFormat, epoch_micros},
 };

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
 
-use super::{UTC, named, not_yet};
+use super::{named, not_yet};
 use crate::connectors::{FileSource, KafkaSource, Start};
 use crate::engine::Source;
-use crate::format::TimeFormat;
+use crate::format::{Decoding, TimeFormat};
 use crate::runtime::Section;
-use crate::sql::{Catalog, Decoding, Mistake, Relation, SourceReader};
+use crate::sql::{Catalog, Mistake, Relation, SourceReader};
 use crate::time::EventTime;
 
 #[derive(Default)]
@@ -36,13 +36,13 @@ pub(super) fn read(root: &Section<'_>, catalog: &mut Catalog) -> Sources {
             .choice("type", &[("kafka", true), ("file", false)]);
         let connector = is_kafka.and_then(|is_kafka| {
             if is_kafka {
-                kafka(&section)
+                kafka(&section, catalog.zone())
             } else {
                 file(&section)
             }
         });
         let times = section.verbatim("timestamp_format");
-        let times = TimeFormat::new(UTC, times.as_deref()).map_err(|cause| {
+        let times = TimeFormat::new(catalog.zone(), times.as_deref()).map_err(|cause| {
             section.complain(
                 "timestamp_format",
                 cause,
@@ -120,7 +120,7 @@ fn format(section: &Section<'_>, catalog: &Catalog) -> Option<(Decoding, Vec<Fie
         not_yet(section, "format", "any format but \"json\" and \"text\"");
         return None;
     };
-    if decoding == Decoding::Text {
+    if matches!(decoding, Decoding::Text) {
         if section.has("columns") {
             section.complain(
                 "columns",
@@ -220,7 +220,7 @@ pub(super) fn check_topic(section: &Section<'_>, key: &str, topic: &str) {
     }
 }
 
-fn kafka(section: &Section<'_>) -> Option<Box<dyn Source>> {
+fn kafka(section: &Section<'_>, zone: &str) -> Option<Box<dyn Source>> {
     let (brokers, properties) = cluster(section);
     let start = section.parse(
         "start",
@@ -230,7 +230,7 @@ fn kafka(section: &Section<'_>) -> Option<Box<dyn Source>> {
                 "earliest" => Start::Earliest,
                 "latest" => Start::Latest,
                 _ => Start::At(
-                    TimeFormat::new(UTC, None)?
+                    TimeFormat::new(zone, None)?
                         .parse(text)
                         .map_err(|_| format!("\"{text}\" is no place to start"))?
                         .div_euclid(1000),

@@ -371,7 +371,7 @@ impl<'a> Section<'a> {
     }
 
     /// One of `choices`, in any letter case.
-    pub fn choice<T: Copy>(&self, key: &'static str, choices: &[(&str, T)]) -> Option<T> {
+    pub fn choice<T: Clone>(&self, key: &'static str, choices: &[(&str, T)]) -> Option<T> {
         let names: Vec<_> = choices
             .iter()
             .map(|(name, _)| format!("\"{name}\""))
@@ -381,7 +381,7 @@ impl<'a> Section<'a> {
                 .iter()
                 .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
             chosen
-                .map(|(_, value)| *value)
+                .map(|(_, value)| value.clone())
                 .ok_or(format!("\"{text}\" is not a known {key}"))
         })
     }

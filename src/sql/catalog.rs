@@ -141,6 +141,10 @@ impl Catalog {
         }
     }
 
+    pub fn zone(&self) -> &str {
+        &self.zone
+    }
+
     /// The fields of [`KAFKA_COLUMNS`].
     pub fn kafka_columns(&self) -> Vec<FieldRef> {
         let instant = DataType::Timestamp(

@@ -12,7 +12,7 @@ use super::stream::Stream;
 use super::{Query, internal};
 use crate::Result;
 use crate::engine::{Decoded, Definition, Group, Input, Intake, Outbox, SourceNode};
-use crate::format::{Fields, JsonReader, TimeFormat, epoch_micros, utf8};
+use crate::format::{Decoder, Decoding, TimeFormat, epoch_micros};
 use crate::state::Order;
 use crate::time::{EventTime, Placement, Time};
 
@@ -26,14 +26,6 @@ pub(super) trait Collector: Send {
 pub(super) struct Subscriber {
     pub stream: Arc<Stream>,
     pub collector: Box<dyn Fn() -> Box<dyn Collector> + Send + Sync>,
-}
-
-/// How a record becomes a row.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Decoding {
-    /// The whole record is the one column.
-    Text,
-    Json,
 }
 
 /// A source, as job SQL reads it.
@@ -133,9 +125,9 @@ impl SourceReader {
             intake: Box::new(move || {
                 let declared = &reader.relation.columns[..reader.relation.declared];
                 Box::new(SqlIntake {
-                    fields: Fields::new(declared, |column| wanted.contains(&column))
-                        .expect("types are checked when declared"),
-                    json: JsonReader::default(),
+                    decoder: Decoder::new(&reader.decoding, &reader.times, declared, |column| {
+                        wanted.contains(&column)
+                    }),
                     collectors: reader
                         .subscribers
                         .iter()
@@ -157,8 +149,7 @@ struct SqlIntake {
     /// The columns that some query reads, in order, and their schema.
     wanted: Vec<usize>,
     schema: SchemaRef,
-    fields: Fields,
-    json: JsonReader,
+    decoder: Decoder,
     /// The chunk that was last decoded.
     rows: RecordBatch,
     /// One for each subscriber.
@@ -174,16 +165,6 @@ impl SqlIntake {
             .filter_map(|column| self.wanted.binary_search(column).ok())
             .collect();
         self.rows.project(&positions).map_err(internal)
-    }
-
-    fn decode_record(&mut self, record: &[u8], row: usize) -> Result<(), String> {
-        let times = &self.reader.times;
-        match self.reader.decoding {
-            Decoding::Json => self.json.read(record, &mut self.fields, row, times),
-            Decoding::Text => self.fields.cells[0]
-                .push_text(utf8(record)?, times)
-                .map_err(str::to_owned),
-        }
     }
 
     fn kafka_column(&self, column: usize, input: &Input<'_>, records: &[u32]) -> Result<ArrayRef> {
@@ -282,23 +263,13 @@ fn to_millis(times: &ArrayRef, format: &TimeFormat) -> Result<Vec<Option<Time>>>
 
 impl Intake for SqlIntake {
     fn decode(&mut self, input: &Input<'_>, out: &mut Outbox) -> Result<Decoded> {
+        let (mut columns, records) = self
+            .decoder
+            .decode(input, &mut |letter| out.reject(letter))?;
         let mut decoded = Decoded {
-            records: Vec::with_capacity(input.records.len()),
+            records,
             times: Vec::new(),
         };
-        for (index, record) in input.records.iter().enumerate() {
-            let row = decoded.records.len();
-            match self.decode_record(record.value, row) {
-                Ok(()) => decoded.records.push(index as u32),
-                Err(reason) => {
-                    self.fields.truncate(row);
-                    if !input.is_blank_line(index) {
-                        out.reject(input.dead_letter(index, reason));
-                    }
-                }
-            }
-        }
-        let mut columns = self.fields.finish().map_err(internal)?;
         for column in &self.wanted[columns.len()..] {
             columns.push(self.kafka_column(*column, input, &decoded.records)?);
         }

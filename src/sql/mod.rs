@@ -17,7 +17,7 @@ mod steps;
 mod stream;
 
 pub(crate) use catalog::{Catalog, Mistake, Relation};
-pub(crate) use intake::{Decoding, SourceReader};
+pub(crate) use intake::SourceReader;
 pub(crate) use plan::Query;
 pub(crate) use results::Destination;
 pub(crate) use stream::Stream;
