@@ -187,3 +187,17 @@ fn two_jobs_share_a_topic_without_mistaking_each_others_steps() {
     let once = reference::copies(&events);
     assert_same_rows(&output.rows(), &[once.clone(), once].concat());
 }
+
+#[test]
+fn rows_without_a_key_are_dead_letters_when_the_topic_is_compacted() {
+    let output = Topic::with_settings(1, &[("cleanup.policy", "compact")]);
+    let job = Job::over_file(&events(1000, 10))
+        .query(COPY_SQL)
+        .kafka_sink(&output);
+    job.drain();
+
+    assert_same_rows(&output.rows(), &[]);
+    let letters = job.dead_letters();
+    assert_eq!(letters.len(), 1000);
+    assert!(text(&letters[0], "reason").contains("needs a key"));
+}

@@ -179,3 +179,27 @@ fn a_pattern_finds_topics_as_they_are_created() {
     job.drain();
     assert_same_rows(&job.archive().rows(), &reference::copies(&events[..300]));
 }
+
+#[test]
+fn a_deleted_topic_that_matched_the_pattern_holds_nothing_back() {
+    let prefix = unique_name("family");
+    let create = |suffix| Topic::create(&Broker::shared(), &format!("{prefix}-{suffix}"), 1, &[]);
+    let (old, new) = (create("old"), create("new"));
+    let events = events(400, 50);
+    old.send(&events[..200]);
+    let job = Job::by_event_time(&old)
+        .with("sources.events.topics", Value::Null)
+        .with("sources.events.pattern", format!("{prefix}-.*"))
+        .totals(4, 2)
+        .console_sink();
+    let mut process = job.start();
+    old.wait_until_consumed(&job, &mut process);
+    drop(old);
+    process.wait_for_log("was deleted");
+
+    new.send(&events[200..]);
+    let closed = reference::closed_totals(&events, 4, 2);
+    process.wait_for_rows(closed.len());
+    new.wait_until_consumed(&job, &mut process);
+    assert_same_rows(&process.stop().rows(), &closed);
+}

@@ -1,6 +1,6 @@
 //! What the source and the sink share: settings, logging and asking for offsets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -188,10 +188,25 @@ pub(super) fn offsets_at<'a>(
     for (topic, partition) in partitions {
         request.add_partition_offset(topic, *partition, place)?;
     }
-    let mut offsets = BTreeMap::new();
     if request.count() == 0 {
-        return Ok(offsets);
+        return Ok(BTreeMap::new());
     }
+    ask_leaders(consumer, request.clone(), place).or_else(|_| {
+        // librdkafka trusts its cache for minutes, even if that lacks a partition or its leader.
+        let partitions = request.elements();
+        for topic in BTreeSet::from_iter(partitions.iter().map(|partition| partition.topic())) {
+            consumer.fetch_metadata(Some(topic), REQUEST_TIMEOUT)?;
+        }
+        ask_leaders(consumer, request.clone(), place)
+    })
+}
+
+fn ask_leaders(
+    consumer: &KafkaConsumer,
+    request: TopicPartitionList,
+    place: Offset,
+) -> Result<BTreeMap<PartitionId, i64>, KafkaError> {
+    let mut offsets = BTreeMap::new();
     for reply in consumer
         .offsets_for_times(request, REQUEST_TIMEOUT)?
         .elements()
@@ -199,7 +214,7 @@ pub(super) fn offsets_at<'a>(
         reply.error()?;
         match (reply.offset(), place) {
             (Offset::Offset(offset), _) => {
-                drop(offsets.insert((reply.topic().to_owned(), reply.partition()), offset))
+                offsets.insert((reply.topic().to_owned(), reply.partition()), offset);
             }
             (_, Offset::Offset(_)) => {}
             // librdkafka leaves a partition without a leader unanswered.

@@ -10,7 +10,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 
 use super::client::{Cluster, KafkaConsumer, Listener, REQUEST_TIMEOUT};
 use super::step_ids;
-use crate::engine::{Commit, Encoding, Outcome, Sink, SinkOpening};
+use crate::engine::{Commit, Encoding, Message, Outcome, Sink, SinkOpening};
 use crate::{Error, Result};
 
 /// How long a transaction may get nowhere before it is given up, and sent again.
@@ -22,6 +22,10 @@ const STEP_ID: usize = usize::MAX;
 /// More than Kafka adds to a record in a batch.
 const FRAMING_BYTES: usize = 24;
 const TOO_LARGE: &str = "it is too large for the size limit, max.message.bytes";
+const NOT_VALID: &str = "it is not valid there; a compacted topic needs a key";
+
+/// The index of a message, and why its batch was refused.
+type Refusal = (usize, &'static str);
 
 /// Writes each row once to a Kafka topic, as `read_committed` consumers see it.
 ///
@@ -30,6 +34,10 @@ pub struct KafkaSink {
     cluster: Cluster,
     topic: String,
     encoding: Encoding,
+    /// The most bytes sent before waiting for their delivery, which bounds a batch. A broker
+    /// refuses whole batches, so this shrinks until they fit or a bad message travels alone.
+    burst: usize,
+    opening: SinkOpening,
     session: Option<Session>,
 }
 
@@ -37,9 +45,6 @@ struct Session {
     producer: BaseProducer<Deliveries>,
     /// The sink's key among the step ids.
     key: String,
-    /// The most bytes sent before waiting for their delivery, which bounds a batch. A broker
-    /// refuses whole batches, so this shrinks until they fit or a bad message travels alone.
-    burst: usize,
 }
 
 #[derive(Default)]
@@ -75,6 +80,8 @@ impl KafkaSink {
             cluster: Cluster::new(brokers.into()),
             topic: topic.into(),
             encoding: Encoding::Json,
+            burst: usize::MAX,
+            opening: SinkOpening::default(),
             session: None,
         }
     }
@@ -114,9 +121,7 @@ impl KafkaSink {
         let producer: BaseProducer<Deliveries> =
             self.cluster
                 .connect(&defaults, &fixed, Deliveries::default())?;
-        producer
-            .init_transactions(STALL)
-            .map_err(|error| self.explain(&producer, &error))?;
+        // This comes first, as without a connection `init_transactions` waits half a second.
         let metadata = step_ids::patiently(|| {
             let metadata = producer
                 .client()
@@ -125,7 +130,10 @@ impl KafkaSink {
             error.map_or(Ok(()), |code| Err(KafkaError::MetadataFetch(code.into())))
         });
         match metadata {
-            Ok(()) => Ok(producer),
+            Ok(()) => match producer.init_transactions(STALL) {
+                Ok(()) => Ok(producer),
+                Err(error) => Err(self.explain(&producer, &error)),
+            },
             Err(KafkaError::MetadataFetch(
                 RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::InvalidTopic,
             )) => Err(Error::Failed(format!(
@@ -147,11 +155,7 @@ impl KafkaSink {
         session: &Session,
         commit: &Commit<'_>,
     ) -> Result<Vec<(usize, KafkaError)>, KafkaError> {
-        let Session {
-            producer,
-            key,
-            burst,
-        } = session;
+        let Session { producer, key } = session;
         let has_failed = || !producer.context().failed.lock().is_empty();
         producer.begin_transaction()?;
         let sequence = commit.id.sequence.to_string();
@@ -170,7 +174,7 @@ impl KafkaSink {
         let mut unconfirmed = 0;
         for mut record in std::iter::once(id).chain(rows) {
             let bytes = size(record.key, record.payload) + FRAMING_BYTES;
-            if unconfirmed + bytes > *burst {
+            if unconfirmed + bytes > self.burst {
                 wait_for_deliveries(producer)?;
                 unconfirmed = 0;
             }
@@ -194,54 +198,70 @@ impl KafkaSink {
         Ok(std::mem::take(&mut producer.context().failed.lock()))
     }
 
-    fn transact(&self, session: &mut Session, commit: &Commit<'_>) -> Result<Outcome, KafkaError> {
-        loop {
-            let failed = self.send_all(session, commit)?;
-            let Some((_, first_error)) = failed.first() else {
-                return session
-                    .producer
-                    .commit_transaction(STALL)
-                    .map(|()| Outcome::Committed);
-            };
-            let refused: Vec<_> = failed
-                .iter()
-                .filter_map(|(i, error)| Some((*i, refusal(error)?)))
-                .collect();
-            if refused.is_empty() || refused.iter().any(|(index, _)| *index == STEP_ID) {
-                return Err(first_error.clone());
-            }
-            session.producer.abort_transaction(STALL)?;
-            let size =
-                |index: usize| size(commit.messages[index].key, commit.messages[index].value);
-            let [(index, cause)] = refused[..] else {
-                let bytes: usize = refused
-                    .iter()
-                    .map(|(index, _)| size(*index) + FRAMING_BYTES)
-                    .sum();
-                session.burst = bytes.min(session.burst) / 2;
-                continue;
-            };
-            // Each refusal costs a transaction, so rows that are sure to follow it go with it.
-            let compresses = self
-                .cluster
-                .properties
-                .keys()
-                .any(|key| key.starts_with("compression"));
-            let is_larger = |other| cause == TOO_LARGE && !compresses && size(other) >= size(index);
-            let rejected =
-                (0..commit.messages.len()).filter(|other| *other == index || is_larger(*other));
-            let reason = |index| {
-                (
-                    index,
-                    format!(
-                        "topic `{}` refuses this row of {} bytes: {cause}",
-                        self.topic,
-                        size(index)
-                    ),
-                )
-            };
-            return Ok(Outcome::Rejected(rejected.map(reason).collect()));
+    /// Fences off earlier producers, and reads the id of the last step.
+    fn connect(&self, opening: &SinkOpening) -> Result<(Session, u64)> {
+        let fixed = [
+            ("isolation.level", "read_uncommitted"),
+            ("allow.auto.create.topics", "false"),
+        ];
+        let scout: KafkaConsumer = self.cluster.connect(&[], &fixed, Listener::default())?;
+        step_ids::ensure_topic(&self.cluster, &scout)?;
+        let transactional_id = format!("panewise/{}/{}", opening.job, opening.name);
+        let producer = self.start_producer(&transactional_id)?;
+        let key = format!("{transactional_id}/{:016x}", opening.life);
+        let sequence = step_ids::read(&self.cluster, &scout, &opening.job, &key)?;
+        Ok((Session { producer, key }, sequence))
+    }
+
+    /// Commits, and returns nothing. Or leaves the transaction open, and returns the messages in
+    /// the batches that the broker refused.
+    fn transact(&self, session: &Session, commit: &Commit<'_>) -> Result<Vec<Refusal>, KafkaError> {
+        let failed = self.send_all(session, commit)?;
+        let Some((_, first_error)) = failed.first() else {
+            return session
+                .producer
+                .commit_transaction(STALL)
+                .map(|()| Vec::new());
+        };
+        let refused: Vec<_> = failed
+            .iter()
+            .filter_map(|(i, error)| Some((*i, refusal(error)?)))
+            .collect();
+        if refused.is_empty() || refused.iter().any(|(index, _)| *index == STEP_ID) {
+            return Err(first_error.clone());
         }
+        Ok(refused)
+    }
+
+    /// The messages that will never be taken, if `refused` shows which those are.
+    ///
+    /// Each refusal costs a new producer, so rows that are sure to follow one go with it.
+    fn blame(&self, refused: &[Refusal], messages: &[Message<'_>]) -> Option<Vec<(usize, String)>> {
+        let (index, cause) = refused[0];
+        let size = |index: usize| size(messages[index].key, messages[index].value);
+        let lacks_key = |index: usize| cause == NOT_VALID && messages[index].key.is_none();
+        if refused.len() > 1 && !lacks_key(index) {
+            return None;
+        }
+        let mut properties = self.cluster.properties.keys();
+        let compresses = properties.any(|key| key.starts_with("compression"));
+        let is_larger = |other| cause == TOO_LARGE && !compresses && size(other) >= size(index);
+        let is_alike = |other: &usize| {
+            *other == index || is_larger(*other) || (lacks_key(index) && lacks_key(*other))
+        };
+        let with_reason = |index| {
+            let (topic, size) = (&self.topic, size(index));
+            (
+                index,
+                format!("topic `{topic}` refuses this row of {size} bytes: {cause}"),
+            )
+        };
+        Some(
+            (0..messages.len())
+                .filter(is_alike)
+                .map(with_reason)
+                .collect(),
+        )
     }
 }
 
@@ -255,9 +275,7 @@ fn refusal(error: &KafkaError) -> Option<&'static str> {
         RDKafkaErrorCode::MessageSizeTooLarge
         | RDKafkaErrorCode::MessageBatchTooLarge
         | RDKafkaErrorCode::QueueFull => Some(TOO_LARGE),
-        RDKafkaErrorCode::InvalidRecord => {
-            Some("it is not valid there; a compacted topic needs a key")
-        }
+        RDKafkaErrorCode::InvalidRecord => Some(NOT_VALID),
         _ => None,
     }
 }
@@ -286,34 +304,38 @@ impl Sink for KafkaSink {
     }
 
     fn open(&mut self, opening: &SinkOpening) -> Result<u64> {
-        self.session = None;
-        let fixed = [
-            ("isolation.level", "read_uncommitted"),
-            ("allow.auto.create.topics", "false"),
-        ];
-        let scout: KafkaConsumer = self.cluster.connect(&[], &fixed, Listener::default())?;
-        step_ids::ensure_topic(&self.cluster, &scout)?;
-        let transactional_id = format!("panewise/{}/{}", opening.job, opening.name);
-        let producer = self.start_producer(&transactional_id)?;
-        let key = format!("{transactional_id}/{:016x}", opening.life);
-        let sequence = step_ids::read(&self.cluster, &scout, &opening.job, &key)?;
-        self.session = Some(Session {
-            producer,
-            key,
-            burst: usize::MAX,
-        });
+        (self.session, self.opening) = (None, opening.clone());
+        let (session, sequence) = self.connect(opening)?;
+        self.session = Some(session);
         Ok(sequence)
     }
 
     fn commit(&mut self, commit: &Commit<'_>) -> Result<Outcome> {
-        let mut session = self
-            .session
-            .take()
-            .ok_or_else(|| Error::outage("the sink is not open"))?;
-        let outcome = self
-            .transact(&mut session, commit)
-            .map_err(|error| self.explain(&session.producer, &error))?;
-        self.session = Some(session);
-        Ok(outcome)
+        loop {
+            let session = match self.session.take() {
+                Some(session) => session,
+                None => match self.connect(&self.opening)? {
+                    (session, sequence) if sequence == commit.previous => session,
+                    _ => return Err(Error::outage("another commit came first")),
+                },
+            };
+            let refused = self
+                .transact(&session, commit)
+                .map_err(|error| self.explain(&session.producer, &error))?;
+            if refused.is_empty() {
+                self.session = Some(session);
+                return Ok(Outcome::Committed);
+            }
+            // A refused batch leaves a gap in this producer's sequence numbers that an abort does
+            // not close. So it is dropped, and the next one aborts its transaction.
+            if let Some(rejected) = self.blame(&refused, &commit.messages) {
+                return Ok(Outcome::Rejected(rejected));
+            }
+            let messages = refused.iter().map(|(index, _)| commit.messages[*index]);
+            let bytes: usize = messages
+                .map(|message| size(message.key, message.value) + FRAMING_BYTES)
+                .sum();
+            self.burst = bytes.min(self.burst) / 2;
+        }
     }
 }

@@ -54,6 +54,10 @@ struct Session {
     fetcher: Arc<KafkaConsumer>,
     /// The partitions being read, and their topics' ids.
     assigned: BTreeMap<PartitionId, u128>,
+    /// Where each of those was last seen to end.
+    ends: BTreeMap<String, i64>,
+    /// Topics that matched the pattern, and have been deleted since.
+    deleted: BTreeSet<String>,
     surveys: u32,
 }
 
@@ -216,6 +220,7 @@ impl KafkaSource {
             scout,
             fetcher,
             assigned,
+            ends: known_ends,
             ..
         } = session;
         let ask = |client: &KafkaConsumer, place| {
@@ -256,6 +261,7 @@ impl KafkaSource {
             .incremental_assign(&assignment)
             .map_err(Error::failed)?;
         assigned.extend(found);
+        known_ends.extend(by_name(ends));
         Ok(partitions)
     }
 
@@ -281,15 +287,18 @@ impl KafkaSource {
                     return Err(replaced(&session.opening, &id.0));
                 }
             }
+            session.note_deleted_topics(&found);
             found.retain(|id, _| !session.assigned.contains_key(id));
             if !found.is_empty() && !session.opening.until_end {
                 survey.added = self.assign(session, found, Start::Earliest)?;
             }
         }
-        match offsets_at(&session.scout, session.assigned.keys(), Offset::End) {
-            Ok(ends) => survey
-                .ends
-                .extend(ends.iter().map(|(id, end)| (partition_name(id), *end))),
+        // A deleted topic ends where it last did, so once read it turns idle like any other.
+        match offsets_at(&session.scout, session.existing(), Offset::End) {
+            Ok(ends) => {
+                session.ends.extend(by_name(ends));
+                survey.ends = session.ends.clone();
+            }
             Err(error) if survey.added.is_empty() => {
                 return Err(self.cluster.explain_for(&session.scout, &error));
             }
@@ -300,6 +309,32 @@ impl KafkaSource {
         session.scout.context().all_is_well();
         Ok(survey)
     }
+}
+
+impl Session {
+    fn note_deleted_topics(&mut self, found: &BTreeMap<PartitionId, u128>) {
+        let missing = self.assigned.keys().filter(|id| !found.contains_key(id));
+        let deleted: BTreeSet<_> = missing.map(|(topic, _)| topic.clone()).collect();
+        for topic in deleted.difference(&self.deleted) {
+            tracing::warn!(
+                source = self.opening.name,
+                topic,
+                "a topic was deleted, with any records not yet read"
+            );
+        }
+        self.deleted = deleted;
+    }
+
+    /// The partitions being read whose topics still exist.
+    fn existing(&self) -> impl Iterator<Item = &PartitionId> {
+        let assigned = self.assigned.keys();
+        assigned.filter(|(topic, _)| !self.deleted.contains(topic))
+    }
+}
+
+fn by_name(offsets: BTreeMap<PartitionId, i64>) -> impl Iterator<Item = (String, i64)> {
+    let offsets = offsets.into_iter();
+    offsets.map(|(id, offset)| (partition_name(&id), offset))
 }
 
 fn is_replaced(known_id: u128, id: u128) -> bool {
@@ -395,6 +430,8 @@ impl Source for KafkaSource {
             scout,
             fetcher,
             assigned: BTreeMap::new(),
+            ends: BTreeMap::new(),
+            deleted: BTreeSet::new(),
             surveys: 0,
         };
         let partitions = self.assign(&mut session, found, start)?;
@@ -416,7 +453,7 @@ impl Source for KafkaSource {
             return Ok(());
         };
         let mut list = TopicPartitionList::new();
-        for id in session.assigned.keys() {
+        for id in session.existing() {
             if let Some(offset) = offsets.get(&partition_name(id)) {
                 list.add_partition_offset(&id.0, id.1, Offset::Offset(*offset))
                     .map_err(Error::failed)?;

@@ -330,6 +330,10 @@ impl Topic {
                 watermarks = consumer
                     .fetch_watermarks(&self.name, partition, HANG_DEADLINE)
                     .ok();
+                if watermarks.is_none() {
+                    // Otherwise the client would remember that for minutes.
+                    let _ = consumer.fetch_metadata(Some(&self.name), HANG_DEADLINE);
+                }
                 watermarks.is_some()
             });
             watermarks.unwrap().1
@@ -382,6 +386,8 @@ fn admin_options() -> AdminOptions {
 fn producer(broker: &Broker, transactional_id: Option<&str>) -> BaseProducer<ExpectDelivery> {
     let mut config = broker.client_config();
     config.set("enable.idempotence", "true");
+    // Java's default. A consumer holds at least one whole batch for each partition.
+    config.set("batch.size", "16384");
     if let Some(id) = transactional_id {
         config.set("transactional.id", id);
     }
