@@ -1,5 +1,7 @@
 //! Takes output from the journal to one sink, exactly once.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 
 use super::Checkpoint;
@@ -11,6 +13,9 @@ use crate::{Error, Result};
 
 /// One commit takes further steps only while it is smaller than this.
 const COMMIT_BYTES: usize = 8 << 20;
+/// What a step adds to a backlog beyond its bytes. Each takes a place in memory and in every
+/// snapshot, so the number of small ones needs a bound too.
+const STEP_OVERHEAD_BYTES: u64 = 1 << 10;
 
 impl Journal {
     pub fn sink_opening(&mut self, job: &str, sink: usize) -> SinkOpening {
@@ -26,11 +31,17 @@ impl Journal {
     /// Takes a sink's own word for the last step that it has.
     pub fn set_committed(&mut self, sink: usize, committed: u64) -> Result<()> {
         let newest = self.sequence;
+        let is_kept = self.outputs.contains_key(&(sink, committed));
         let record = self.sink(sink);
         let name = &record.name;
         let mismatch = if committed > newest {
             format!(
                 "has step {committed}, but the checkpoint ends at step {newest}, so output would be repeated"
+            )
+        } else if committed > record.passed && !is_kept {
+            // A commit of a step that was set aside may land after its number has been used again.
+            format!(
+                "has a step {committed} that the checkpoint has no output for, so output would be repeated"
             )
         } else if committed < record.trimmed {
             format!(
@@ -61,7 +72,7 @@ impl Checkpoint {
             Some(
                 journal
                     .outputs_after(sink, taken)
-                    .map(|(_, at)| at.length)
+                    .map(|(_, at)| at.length + STEP_OVERHEAD_BYTES)
                     .sum(),
             )
         };
@@ -127,7 +138,7 @@ impl Delivery {
             if self.sink.prepare(closing && pending.is_empty())? {
                 let mut journal = checkpoint.journal.lock();
                 journal.sink(self.index).passed = taken;
-                journal.append_padding()?;
+                journal.append_note(Vec::new())?;
                 drop(journal);
                 self.sink.publish()?;
             }
@@ -158,9 +169,16 @@ impl Delivery {
         let (mut pending, mut size) = (Vec::new(), 0);
         for (sequence, location) in journal.outputs_after(self.index, taken) {
             let rejected = record.rejected.get(&sequence).cloned().unwrap_or_default();
+            let way_forward = |error| {
+                Error::Failed(format!(
+                    "{error}. Restore it from a copy, or run with --reset {} to drop the output \
+                     that waits for this sink",
+                    self.name
+                ))
+            };
             pending.push(Pending {
                 sequence,
-                bytes: location.read(&*journal.store)?,
+                bytes: location.read(&*journal.store).map_err(way_forward)?,
                 rejected,
             });
             size += location.length as usize;
@@ -204,9 +222,9 @@ impl Delivery {
                 checkpoint.journal.lock().sink(self.index).passed = sequence;
                 return Ok(sequence);
             }
-            Outcome::Rejected(rejections) => rejections,
+            Outcome::Rejected(rejections) => BTreeMap::from_iter(rejections),
         };
-        let Some((_, first_reason)) = rejections.first() else {
+        let Some((_, first_reason)) = rejections.first_key_value() else {
             return Err(Error::failed(
                 "it rejected a commit, but none of its messages",
             ));
@@ -216,7 +234,7 @@ impl Delivery {
                 "a dead letter is never dropped, and this one cannot be written: {first_reason}"
             )));
         }
-        let letter = |(index, reason): &(usize, String)| {
+        let letter = |(index, reason): (&usize, &String)| {
             let ((step, row), message) = (origins[*index], commit.messages[*index]);
             let record = message.value.or(message.key).unwrap_or_default();
             DeadLetter::new(
@@ -232,12 +250,11 @@ impl Delivery {
         )?;
         let mut journal = checkpoint.journal.lock();
         let rejected = &mut journal.sink(self.index).rejected;
-        for (step, row) in rejections.iter().map(|(index, _)| origins[*index]) {
+        for (step, row) in rejections.keys().map(|index| origins[*index]) {
             rejected.entry(step).or_default().push(row);
         }
         rejected.values_mut().for_each(|rows| rows.sort_unstable());
-        journal.append(Vec::new(), outputs)?;
-        journal.append_padding()?;
+        journal.append_note(outputs)?;
         Ok(previous)
     }
 }

@@ -35,6 +35,13 @@ pub(super) struct Summary {
     pub drained: bool,
 }
 
+impl Summary {
+    /// The last step that each sink is known to have.
+    pub fn passed(&self) -> impl Iterator<Item = u64> {
+        self.sinks.iter().flatten().map(|sink| sink.passed)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct StageRecord {
     pub name: String,

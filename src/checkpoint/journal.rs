@@ -33,8 +33,8 @@ pub(super) struct Journal {
     pub files: BTreeMap<FileId, u64>,
     /// The sequence of the last snapshot.
     pub snapshot: u64,
-    /// Set when the run is over, so that a straggling thread cannot write behind the next one.
-    pub sealed: bool,
+    /// Why nothing more may be written: the run is over, or a write has failed.
+    pub sealed: Option<Error>,
 }
 
 impl Journal {
@@ -48,7 +48,7 @@ impl Journal {
             taken: BTreeMap::new(),
             files: BTreeMap::new(),
             snapshot: 0,
-            sealed: false,
+            sealed: None,
         }
     }
 
@@ -121,6 +121,12 @@ impl Journal {
                 outputs,
             },
         )
+    }
+
+    /// Stores what a sink is about to rely on: the summary as it is now, and any dead letters.
+    pub fn append_note(&mut self, outputs: Vec<(usize, Output)>) -> Result<()> {
+        self.append(Vec::new(), outputs)?;
+        self.append_padding()
     }
 
     /// Writes an entry that adds nothing. Recovery may pass over a damaged newest entry, so one
@@ -198,15 +204,18 @@ impl Journal {
     }
 
     fn put(&mut self, draft: Draft, entry: Entry) -> Result<()> {
-        // After a failed write, nobody knows whether the entry exists. Only recovery can tell.
-        if std::mem::replace(&mut self.sealed, true) {
-            return Err(Error::failed("the journal is closed"));
+        if let Some(cause) = &self.sealed {
+            return Err(cause.clone());
         }
         let mut footer = Vec::new();
         state::encode(&mut footer, &entry)?;
-        self.files
-            .insert(draft.file, draft.put(footer, &*self.store)?);
-        self.sealed = false;
+        let file = draft.file;
+        // After a failed write, nobody knows whether the entry exists. Only recovery can tell.
+        // Any thread may be the one that ends the job, so all of them get the cause.
+        let size = draft
+            .put(footer, &*self.store)
+            .inspect_err(|cause| self.sealed = Some(cause.clone()))?;
+        self.files.insert(file, size);
         self.apply(entry);
         Ok(())
     }

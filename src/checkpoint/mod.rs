@@ -15,4 +15,6 @@ mod store;
 pub(crate) use delivery::Delivery;
 pub(crate) use recorder::{Checkpoint, Console};
 pub(crate) use recovery::Recovery;
+#[cfg(test)]
+pub(crate) use snapshot::PlannedSnapshot;
 pub(crate) use store::{ObjectJournalStore, Store};

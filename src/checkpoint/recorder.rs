@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::journal::Journal;
-use crate::Result;
 use crate::engine::{DEAD_LETTERS, DeadLetter, Encoding, Output, Plan, Report, Step};
 use crate::format::encode_values;
 use crate::metrics::Metrics;
+use crate::{Error, Result};
 
 /// The log quotes a dead letter at most this often.
 const QUOTE_EVERY: Duration = Duration::from_secs(10);
@@ -170,7 +170,7 @@ impl Checkpoint {
     pub fn release(&self) {
         let _snapshotting = self.snapshotting.lock();
         let mut journal = self.journal.lock();
-        journal.sealed = true;
+        journal.sealed = Some(Error::failed("the journal is closed"));
         journal.store.release();
     }
 }

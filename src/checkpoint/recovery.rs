@@ -15,7 +15,7 @@ use crate::metrics::Metrics;
 use crate::state::{self, Label};
 use crate::{Error, Result};
 
-/// A journal that has been read and matched to the job, but not yet written to.
+/// A journal that has been read and matched to the job, but holds nothing of the new run yet.
 pub(crate) struct Recovery {
     plan: Arc<Plan>,
     journal: Journal,
@@ -32,7 +32,18 @@ impl Recovery {
         resets: &[String],
         new_life: &mut dyn FnMut() -> u64,
     ) -> Result<Self> {
-        let (mut journal, passed_over) = replay(store).map_err(with_way_forward)?;
+        let mut journal = Journal::empty(store);
+        let (entries, passed_over) = read_since_snapshot(&mut journal).map_err(with_way_forward)?;
+        // Sinks publish as they open, so what has passed must not rest on the newest entry alone.
+        let needs_padding = passed_over.is_none()
+            && matches!(&entries[..], [newest, before, ..] if !newest.summary.passed().eq(before.summary.passed()));
+        entries
+            .into_iter()
+            .rev()
+            .for_each(|entry| journal.apply(entry));
+        if needs_padding {
+            journal.append_padding()?;
+        }
         edits::reconcile(&mut journal, plan, sinks, resets, new_life)?;
         Ok(Self {
             plan: plan.clone(),
@@ -146,9 +157,10 @@ fn with_way_forward(error: Error) -> Error {
     ))
 }
 
-/// Applies the last snapshot and the entries after it.
-fn replay(store: Arc<dyn Store>) -> Result<(Journal, Option<Error>)> {
-    let mut journal = Journal::empty(store.clone());
+/// The entries to apply to the empty `journal`, from the newest back to the last snapshot, and what
+/// is wrong with a newer one that was passed over.
+fn read_since_snapshot(journal: &mut Journal) -> Result<(Vec<Entry>, Option<Error>)> {
+    let store = journal.store.clone();
     let files = store
         .list()?
         .into_iter()
@@ -161,23 +173,19 @@ fn replay(store: Arc<dyn Store>) -> Result<(Journal, Option<Error>)> {
     let Some(newest) = journal.files.keys().filter_map(sequence).max() else {
         return match journal.files.keys().next() {
             Some(part) => Err(damaged(&*store, *part, "no entry is left beside it")),
-            None => Ok((journal, None)),
+            None => Ok((Vec::new(), None)),
         };
     };
 
     let (mut entries, mut passed_over) = (Vec::new(), None);
     for sequence in (1..=newest).rev() {
-        match read_entry(&journal, sequence, sequence == newest) {
+        match read_entry(journal, sequence, sequence == newest) {
             Ok(Ok(entry)) => {
                 let is_snapshot = entry.is_snapshot;
                 entries.push(entry);
                 if is_snapshot {
                     journal.sequence = sequence - 1;
-                    entries
-                        .into_iter()
-                        .rev()
-                        .for_each(|entry| journal.apply(entry));
-                    return Ok((journal, passed_over));
+                    return Ok((entries, passed_over));
                 }
             }
             Err(damage) if sequence == newest => passed_over = Some(damage),

@@ -4,12 +4,13 @@
 //! alive where they lie, and rewrites only those that are many, or that pin a mostly dead file.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Checkpoint;
 use super::file::{Draft, FileId, Location};
 use super::journal::{Journal, PaneId};
+use super::{Checkpoint, Store};
 use crate::Result;
 use crate::error::guard;
 use crate::state::Label;
@@ -42,6 +43,13 @@ enum Owner {
     Output(usize, u64),
 }
 
+/// A snapshot that has begun. The journal may have moved on since.
+pub(crate) struct PlannedSnapshot {
+    store: Arc<dyn Store>,
+    sequence: u64,
+    moves: Vec<Move>,
+}
+
 impl Checkpoint {
     pub fn is_snapshot_due(&self) -> bool {
         let journal = self.journal.lock();
@@ -62,17 +70,29 @@ impl Checkpoint {
     /// Steps go on meanwhile, as the journal is locked only at the start and the end.
     pub fn snapshot(&self) -> Result<()> {
         let _snapshotting = self.snapshotting.lock();
-        let (store, sequence, moves) = {
-            let journal = self.journal.lock();
-            if journal.sealed {
-                return Ok(());
-            }
-            (
-                journal.store.clone(),
-                journal.sequence,
-                plan_moves(&journal),
-            )
-        };
+        match self.plan_snapshot() {
+            Some(planned) => self.finish_snapshot(planned),
+            None => Ok(()),
+        }
+    }
+
+    /// Chooses what to rewrite, unless the journal is sealed. One snapshot must be finished before
+    /// the next is planned.
+    pub fn plan_snapshot(&self) -> Option<PlannedSnapshot> {
+        let journal = self.journal.lock();
+        journal.sealed.is_none().then(|| PlannedSnapshot {
+            store: journal.store.clone(),
+            sequence: journal.sequence,
+            moves: plan_moves(&journal),
+        })
+    }
+
+    pub fn finish_snapshot(&self, planned: PlannedSnapshot) -> Result<()> {
+        let PlannedSnapshot {
+            store,
+            sequence,
+            moves,
+        } = planned;
         let (mut parts, mut moved) = (BTreeMap::new(), Vec::new());
         let mut moves = moves.into_iter().peekable();
         while moves.peek().is_some() {

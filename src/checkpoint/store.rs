@@ -11,6 +11,7 @@ use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use parking_lot::Mutex;
 
+use crate::connectors::{create_folder, sync_folder};
 use crate::{Error, Result};
 
 /// A flat folder of files that are written once. Errors name the file.
@@ -50,7 +51,7 @@ impl ObjectJournalStore {
             let path = path.display().to_string();
             move |error: std::io::Error| Error::Failed(format!("{path}: {error}"))
         };
-        fs::create_dir_all(checkpoint).map_err(at(checkpoint))?;
+        create_folder(checkpoint)?;
         let lock_path = checkpoint.join("lock");
         let lock = File::create(&lock_path).map_err(at(&lock_path))?;
         // The kernel drops the lock with its process, so a crash leaves nothing to clean up.
@@ -71,10 +72,9 @@ impl ObjectJournalStore {
             fs::rename(&folder, &aside).map_err(at(&folder))?;
             tracing::info!(folder = %aside.display(), "the old checkpoint was set aside");
         }
-        fs::create_dir_all(&folder).map_err(at(&folder))?;
-        File::open(checkpoint)
-            .and_then(|folder| folder.sync_all())
-            .map_err(at(checkpoint))?;
+        create_folder(&folder)?;
+        // A killed run may have left an entry that is not synced, and sinks are about to act on it.
+        sync_folder(&folder)?;
         // object_store stages a write as `name#1`, and never lists those that a crash leaves.
         for entry in folder.read_dir().map_err(at(&folder))?.flatten() {
             if entry.file_name().to_string_lossy().contains('#') {

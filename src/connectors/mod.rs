@@ -7,4 +7,5 @@ mod kafka;
 pub(crate) mod table;
 
 pub use file::{FileFormat, FileSink, FileSource};
+pub(crate) use file::{create_folder, sync_folder};
 pub use kafka::{KafkaSink, KafkaSource, Start};

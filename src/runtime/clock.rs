@@ -11,7 +11,7 @@ use super::sink::SinkMail;
 use super::source::SourceMail;
 use super::wiring::Wiring;
 use super::worker::WorkerMail;
-use crate::engine::{Lane, Partition, Report, Schedule, Step, Survey};
+use crate::engine::{Lane, Partition, Plan, Report, Schedule, Step, Survey};
 use crate::metrics::Latency;
 use crate::time::{Time, batch_of, floor};
 use crate::{Error, Result};
@@ -282,7 +282,12 @@ impl Clock {
             began,
         });
         let batch = floor(now, wiring.plan.interval);
-        wiring.throttle.begin_step(batch > self.last_tick.0);
+        // A step may close fewer batches than have passed. They stay in memory, so a new batch gets
+        // no room until the others have closed.
+        let is_new_batch = batch > self.last_tick.0;
+        wiring
+            .throttle
+            .begin_step(is_new_batch && closes_all_past_arrivals(&wiring.plan, &tick.step));
         (self.is_stepping, self.steps, self.last_tick) = (true, tick.step.number, (batch, began));
         self.partitions
             .iter()
@@ -348,6 +353,14 @@ impl Clock {
         }
         self.quiet = quiet;
     }
+}
+
+fn closes_all_past_arrivals(plan: &Plan, step: &Step) -> bool {
+    let sources = 0..plan.sources.len();
+    sources
+        .filter(|source| plan.sources[*source].event_time.is_none())
+        .map(|source| plan.source_timeline(source))
+        .all(|at| step.frontiers[at].closed >= floor(step.watermarks[at], plan.interval))
 }
 
 impl Role for Clock {

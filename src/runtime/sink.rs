@@ -55,6 +55,9 @@ impl SinkActor {
             Err(error) => return self.retry.after(error),
         };
         self.retry.succeeded(&self.delivery.name);
+        // Even without a commit: one whose reply was lost may have cleared the backlog, and no
+        // step would come to count it again.
+        wiring.count_backlog();
         while let Some((_, ready, processed)) = self
             .timings
             .pop_front_if(|(step, ..)| Some(*step) <= self.delivery.taken())
@@ -67,7 +70,6 @@ impl SinkActor {
         if !committed {
             return Ok(IDLE_LOOK);
         }
-        wiring.count_backlog();
         wiring.clock.send(ClockMail::Delivered);
         Ok(Duration::ZERO)
     }

@@ -1,5 +1,6 @@
 //! Lines from files, and rows to them.
 
+mod folder;
 mod lines;
 mod sink;
 mod source;
@@ -7,6 +8,7 @@ mod writer;
 
 use std::path::Path;
 
+pub(crate) use folder::{create_folder, sync_folder};
 pub use sink::{FileFormat, FileSink};
 pub use source::FileSource;
 

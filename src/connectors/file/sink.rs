@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 
-use super::at;
 use super::writer::{Shape, Writer};
+use super::{at, create_folder, sync_folder};
 use crate::engine::{Commit, Encoding, Outcome, Sink, SinkOpening};
 use crate::{Error, Result};
 
@@ -144,12 +144,6 @@ impl FileSink {
         fs::rename(hidden, visible).map_err(at(hidden))
     }
 
-    fn sync_folder(&self) -> Result<()> {
-        File::open(&self.folder)
-            .and_then(|folder| folder.sync_all())
-            .map_err(at(&self.folder))
-    }
-
     fn check_size(&mut self, adding: u64) -> Result<()> {
         let Some(limit) = self.max_size else {
             return Ok(());
@@ -258,7 +252,7 @@ impl Sink for FileSink {
                     self.prefix
                 );
                 let path = self.folder.join(name);
-                fs::create_dir_all(&self.folder).map_err(at(&self.folder))?;
+                create_folder(&self.folder)?;
                 let file = File::create(&path).map_err(at(&path))?;
                 held.writer = Some(Writer::new(file, held.shape.as_ref()).map_err(at(&path))?);
                 held.paths.push(path);
@@ -280,7 +274,7 @@ impl Sink for FileSink {
             return Ok(false);
         };
         held.finish_file()?;
-        self.sync_folder()?;
+        sync_folder(&self.folder)?;
         Ok(true)
     }
 
@@ -292,6 +286,6 @@ impl Sink for FileSink {
         held.paths
             .iter()
             .try_for_each(|path| self.reveal(path, held.last_sequence))?;
-        self.sync_folder()
+        sync_folder(&self.folder)
     }
 }
