@@ -55,6 +55,8 @@ mod format;
 mod job;
 mod metrics;
 mod runtime;
+#[cfg(test)]
+mod simulation;
 #[cfg(feature = "sql")]
 mod sql;
 mod state;
