@@ -1,8 +1,8 @@
-//! A first start on many waiting records.
+//! Memory, while records wait for the job or output waits for a sink.
 
 use crate::harness::*;
 
-/// An unread message key makes a backlog heavy without making an unoptimised build slow.
+/// An unread field makes a backlog heavy without making an unoptimised build slow.
 const BALLAST_BYTES: usize = 2048;
 
 /// Works through `count` records in 64 partitions, and returns the job's peak memory.
@@ -10,9 +10,12 @@ fn catch_up(count: usize, must_flow: bool) -> usize {
     let topic = Topic::new(64);
     let events = events(count as i64, 10);
     let ballast = random_letters(BALLAST_BYTES);
-    topic.send_records(events.iter().map(|event| Record {
-        key: Some(ballast.clone()),
-        ..topic.spread(event)
+    topic.send_records(events.iter().map(|event| {
+        let fields = event.to_json().to_string().split_off(1);
+        Record {
+            value: Some(format!(r#"{{"ballast":"{ballast}",{fields}"#).into()),
+            ..topic.spread(event)
+        }
     }));
     let job = Job::by_event_time(&topic)
         .with("parallelism", 2)
@@ -50,4 +53,48 @@ fn memory_does_not_grow_with_the_backlog_and_output_flows_meanwhile() {
         small_peak >> 20,
         large_peak >> 20,
     );
+}
+
+#[test]
+fn while_a_sink_is_down_reading_pauses_and_memory_stays_bounded() {
+    const ROW_BYTES: usize = 64 << 10;
+    const ROWS: usize = 8000;
+    let broker = PrivateBroker::start();
+    let (input, output) = (Topic::new(1), broker.topic(1));
+    let job = Job::by_arrival_time(&input)
+        .with("parallelism", 2)
+        .with("sources.events.format", "text")
+        .with("sources.events.columns", Value::Null)
+        .query("SELECT _offset AS id, value FROM events")
+        .kafka_sink(&output);
+    let mut process = job.start();
+    broker.kill();
+    let peak_at_rest = process.peak_resident_bytes();
+    input.send_records(std::iter::repeat_n(
+        Record::new(random_letters(ROW_BYTES)),
+        ROWS,
+    ));
+
+    process.wait_for_retry_of(broker.address());
+    let rows_read = || input.group_offsets(&job)[0];
+    process.wait_until("a backlog", |_| rows_read() as usize * ROW_BYTES > 60 << 20);
+    let (mut earlier, mut paused_at) = (0, rows_read());
+    while earlier != paused_at {
+        process.wait_for_reports(12);
+        earlier = std::mem::replace(&mut paused_at, rows_read());
+    }
+    assert!(paused_at < ROWS as i64 / 3, "it read {paused_at} rows");
+    let growth = process.peak_resident_bytes() - peak_at_rest;
+    eprintln!(
+        "paused at row {paused_at}, with {} MiB more memory",
+        growth >> 20
+    );
+    assert!(growth < ROWS * ROW_BYTES * 3 / 4);
+
+    broker.restart();
+    process.wait_until("reading to go on", |_| rows_read() > paused_at);
+    process.stop();
+    let ids: Vec<_> = output.rows().iter().map(|row| integer(row, "id")).collect();
+    assert!(!ids.is_empty());
+    assert_eq!(ids, Vec::from_iter(0..ids.len() as i64));
 }

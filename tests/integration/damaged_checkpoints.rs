@@ -190,3 +190,32 @@ fn a_topic_that_is_ahead_of_the_journal_stops_the_job() {
     let job = Job::by_event_time(&input).totals(6, 2).kafka_sink(&output);
     check_sink_ahead_of_journal(&job, &input, "publish", || output.rows());
 }
+
+#[test]
+fn damaged_output_that_waits_for_a_sink_stops_the_job_until_the_sink_is_reset() {
+    let topic = Topic::new(1);
+    let job = Job::by_arrival_time(&topic)
+        .query(COPY_SQL)
+        .file_sink()
+        .with("sinks.archive.roll", "1h");
+    let mut process = job.start();
+    topic.send(&[Event::at(0, "waiting")]);
+    process.wait_until("a dotted file", |_| !job.archive().unfinished().is_empty());
+    let files_with_the_row = job.journal_files();
+    topic.send(&[Event::at(1, "later")]);
+    topic.wait_until_consumed(&job, &mut process);
+    process.kill();
+    for file in files_with_the_row {
+        damage_file(&file, |bytes| {
+            let row = br#"{"id":0,"item":"waiting"}"#;
+            if let Some(start) = bytes.windows(row.len()).position(|bytes| bytes == row) {
+                bytes[start] ^= 1;
+            }
+        });
+    }
+
+    let run = job.run(&["--until-end"]).expect_exit(1);
+    run.assert_logged(&["is damaged", "--reset archive"]);
+    assert_same_rows(&job.archive().rows(), &[]);
+    job.run(&["--drain", "--reset", "archive"]).expect_exit(0);
+}

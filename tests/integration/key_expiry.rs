@@ -2,15 +2,6 @@
 
 use crate::harness::*;
 
-fn journal_bytes(job: &Job) -> u64 {
-    // A running job may delete a file between the listing and the look.
-    job.journal_files()
-        .iter()
-        .filter_map(|file| file.metadata().ok())
-        .map(|file| file.len())
-        .sum()
-}
-
 #[test]
 fn keys_that_occurred_once_are_forgotten() {
     const KEYS: usize = 30_000;
@@ -21,7 +12,7 @@ fn keys_that_occurred_once_are_forgotten() {
     topic.send(&events);
     let job = Job::by_event_time(&topic).totals(2, 1).console_sink();
     job.until_end();
-    let full_size = journal_bytes(&job);
+    let full_size = job.journal_bytes();
     assert!(
         full_size > 20 * KEYS as u64,
         "{full_size} bytes cannot hold the keys"
@@ -38,7 +29,7 @@ fn keys_that_occurred_once_are_forgotten() {
         }
         // The many keys are in two windows. From then on, each event closes a window of one row.
         process.wait_for_rows(2 * KEYS + second as usize - 4);
-        journal_bytes(&job) < full_size / 4
+        job.journal_bytes() < full_size / 4
     });
     assert_same_rows(
         &process.stop().rows(),

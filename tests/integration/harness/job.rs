@@ -172,6 +172,13 @@ impl Job {
         files
     }
 
+    pub fn journal_bytes(&self) -> u64 {
+        // A running job may delete a file between the listing and the look.
+        let files = self.journal_files();
+        let sizes = files.iter().filter_map(|file| file.metadata().ok());
+        sizes.map(|file| file.len()).sum()
+    }
+
     pub fn archive(&self) -> OutputFolder {
         OutputFolder(self.path("archive"))
     }
