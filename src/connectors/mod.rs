@@ -7,5 +7,7 @@ mod kafka;
 pub(crate) mod table;
 
 pub use file::{FileFormat, FileSink, FileSource};
+#[cfg(feature = "sql")]
+pub(crate) use file::{Listed, list_existing};
 pub(crate) use file::{create_folder, sync_folder};
 pub use kafka::{KafkaSink, KafkaSource, Start};

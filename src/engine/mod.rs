@@ -7,6 +7,7 @@ mod dead_letter;
 mod gate;
 mod graph;
 mod lane;
+mod limits;
 mod machine;
 mod operator;
 mod outbox;
@@ -23,6 +24,7 @@ pub(crate) use graph::{
     DEAD_LETTERS, Definition, Graph, Plan, SinkNode, SourceNode, StageNode, Upstream,
 };
 pub(crate) use lane::{Chunk, Lane};
+pub(crate) use limits::{MAX_CHUNK_BYTES, MAX_RECORD_BYTES, refuse_oversized};
 pub(crate) use machine::Machine;
 pub(crate) use operator::{Decoded, Input, Instance, Intake, Operator, Parcel, Seat, StateFormat};
 pub(crate) use outbox::{Outbox, Report};

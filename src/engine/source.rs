@@ -122,6 +122,16 @@ pub trait Records: Send {
     fn are_lines(&self) -> bool {
         false
     }
+
+    /// If the records are rows of a CSV file, its delimiter and its header, if it has one.
+    fn csv_heading(&self) -> Option<(u8, Option<&[u8]>)> {
+        None
+    }
+
+    /// The records without a value, each of which deletes its key. Their `value` is empty.
+    fn tombstones(&self) -> Vec<Record<'_>> {
+        Vec::new()
+    }
 }
 
 /// One record, as its source holds it.

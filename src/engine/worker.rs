@@ -42,9 +42,10 @@ impl Worker {
         } = chunk;
         let source = &self.plan.sources[turn.lane.source];
         let (intake, out) = (&mut self.intakes[turn.lane.source], &mut self.out);
-        let records = chunk.records();
+        let mut records = chunk.records();
         self.metrics.records.add(records.len());
         self.metrics.tombstones.add(chunk.count() - records.len());
+        super::refuse_oversized(&source.name, &*chunk, &mut records, |l| out.reject(l));
         let input = Input {
             source: &source.name,
             partition: turn.lane.partition,

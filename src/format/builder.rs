@@ -9,13 +9,21 @@ use arrow::array::{
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
-use arrow::compute::kernels::cast_utils::Parser;
-use arrow::datatypes::{DataType, Date32Type, FieldRef};
+use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
 
 use super::TimeFormat;
 use super::number::scaled;
 use super::timestamp::epoch_micros;
+
+/// A reason quotes no more than this many characters of a value.
+const QUOTED_CHARS: usize = 60;
+
+/// Why a record is refused, when `value` does not fit the field at `path`.
+pub(super) fn misfit(path: &str, value: &str, cause: &str) -> String {
+    let value: String = value.chars().take(QUOTED_CHARS).collect();
+    format!("field `{path}`: {value:?} {cause}")
+}
 
 pub(super) enum Values {
     Int(Vec<i64>, RangeInclusive<i64>),
@@ -136,6 +144,19 @@ impl Cell {
         self.valid.len()
     }
 
+    #[inline]
+    pub(super) fn is_number(&self) -> bool {
+        matches!(
+            self.values,
+            Values::Int(..) | Values::Float(_) | Values::Decimal { .. }
+        )
+    }
+
+    /// Words an error of [`Cell::push_text`].
+    pub fn misfit(&self, value: &str, cause: &str) -> String {
+        misfit(self.field.name(), value, cause)
+    }
+
     pub fn push_null(&mut self) {
         let row = self.len();
         match &mut self.values {
@@ -226,9 +247,7 @@ impl Cell {
                 _ => return Err("is not true or false"),
             }),
             Values::Time(values) => values.push(times.parse(text)?),
-            Values::Date(values) => {
-                values.push(Date32Type::parse(text).ok_or("is not a date")?.into())
-            }
+            Values::Date(values) => values.push(times.parse_date(text)?.into()),
             Values::List { .. } => return Err("is not an array"),
             Values::Struct(_) => return Err("is not an object"),
             Values::Text { .. } => unreachable!("text needs no parsing"),

@@ -2,13 +2,11 @@
 
 use jiter::{Jiter, JiterError, NumberInt, Peek};
 
-use super::builder::{Cell, Fields, Values};
+use super::builder::{Cell, Fields, Values, misfit};
 use super::{TimeFormat, utf8};
 
 /// Keys past this many in one object are looked up afresh each time.
 const REMEMBERED_KEYS: usize = 512;
-/// A reason quotes no more than this many characters of a value.
-const QUOTED_CHARS: usize = 60;
 
 /// The cell that a key names.
 #[derive(Clone, Copy)]
@@ -37,7 +35,7 @@ impl Misfit {
     fn value(value: &str, cause: &'static str) -> Self {
         Self::Value {
             path: String::new(),
-            value: value.chars().take(QUOTED_CHARS).collect(),
+            value: value.to_owned(),
             cause,
         }
     }
@@ -87,9 +85,7 @@ impl JsonReader {
                 "invalid JSON: {} at byte {}",
                 error.error_type, error.index
             )),
-            Err(Misfit::Value { path, value, cause }) => {
-                Err(format!("field `{path}`: {value:?} {cause}"))
-            }
+            Err(Misfit::Value { path, value, cause }) => Err(misfit(&path, &value, cause)),
         }
     }
 }
@@ -212,7 +208,7 @@ impl Parser<'_> {
     }
 }
 
-/// Finds the cell for a key, in any letter case, and remembers it for the next object.
+/// Finds the cell for a key, in any letter case and with any spaces around it, and remembers it for the next object.
 fn look_up(fields: &mut Fields, raw: &[u8], position: usize) -> Option<Match> {
     let written = String::from_utf8_lossy(raw);
     let unescape = || serde_json::from_str::<String>(&format!("\"{written}\"")).ok();
@@ -225,7 +221,7 @@ fn look_up(fields: &mut Fields, raw: &[u8], position: usize) -> Option<Match> {
     let found = match names().position(|name| name == key) {
         Some(cell) => Some(Match { cell, exact: true }),
         None => names()
-            .position(|name| lower(name).eq(lower(key)))
+            .position(|name| lower(name).eq(lower(key.trim())))
             .map(|cell| Match { cell, exact: false }),
     };
     if position == fields.last_keys.len() && position < REMEMBERED_KEYS {

@@ -3,12 +3,24 @@
 #[cfg(feature = "sql")]
 mod builder;
 #[cfg(feature = "sql")]
+mod csv_rows;
+#[cfg(feature = "sql")]
 mod decoder;
+// Without job files, a file is only ever cut into lines.
+#[cfg_attr(not(feature = "sql"), allow(dead_code))]
+mod delimited;
+#[cfg_attr(not(feature = "sql"), allow(dead_code))]
+mod framing;
+mod header;
+#[cfg(feature = "sql")]
+mod infer;
 #[cfg(feature = "sql")]
 mod json;
 #[cfg(feature = "sql")]
 mod number;
 mod outlet;
+#[cfg(feature = "sql")]
+mod pattern;
 mod rows;
 #[cfg(feature = "sql")]
 mod table;
@@ -16,6 +28,7 @@ mod text;
 #[cfg(feature = "sql")]
 mod timestamp;
 
+pub(crate) use framing::{Framing, Layout, cut_line};
 pub use outlet::Mode;
 pub(crate) use outlet::{Encoded, EncodedLayout, Form, Outlet};
 pub(crate) use rows::encode_values;
@@ -24,6 +37,9 @@ pub use text::{Pieces, Text};
 pub(crate) use {
     builder::Fields,
     decoder::{Decoder, Decoding},
+    delimited::Dialect,
+    header::match_columns,
+    infer::Inference,
     table::{encode_batch, row_as_json},
     timestamp::{TimeFormat, epoch_micros},
 };
@@ -37,4 +53,14 @@ pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, String> {
             .map_or(0, |error| error.valid_up_to());
         format!("invalid UTF-8 at byte {at}")
     })
+}
+
+/// A key that is not UTF-8 is written in hexadecimal after `0x`, so that distinct keys stay so.
+#[cfg(feature = "sql")]
+pub(crate) fn key_text(key: &[u8]) -> std::borrow::Cow<'_, str> {
+    let hex = || {
+        key.iter()
+            .fold("0x".to_owned(), |text, byte| text + &format!("{byte:02x}"))
+    };
+    str::from_utf8(key).map_or_else(|_| hex().into(), Into::into)
 }

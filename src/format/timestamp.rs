@@ -1,7 +1,8 @@
 //! Text and numbers to instants, in microseconds since the epoch.
 
 use arrow::array::timezone::Tz;
-use arrow::compute::kernels::cast_utils::string_to_datetime;
+use arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
+use arrow::datatypes::Date32Type;
 use chrono::format::{Item, Parsed, StrftimeItems};
 use chrono::{NaiveTime, TimeZone};
 
@@ -16,7 +17,7 @@ pub(crate) struct TimeFormat {
 }
 
 impl TimeFormat {
-    /// `pattern` is a strftime format, tried before the standard spellings.
+    /// `pattern` is a strftime format, which takes the place of the standard spellings.
     pub fn new(zone: &str, pattern: Option<&str>) -> Result<Self, String> {
         let parse = |pattern: &str| {
             let items = StrftimeItems::new(pattern).parse_to_owned().ok();
@@ -53,9 +54,19 @@ impl TimeFormat {
         i64::try_from(micros.value).map_err(|_| "is out of range")
     }
 
+    /// Days since the epoch.
+    pub fn parse_date(&self, text: &str) -> Result<i32, &'static str> {
+        let by_pattern = || parts(text, self.pattern.as_ref()?)?.to_naive_date().ok();
+        // The standard spelling starts with the whole year, which 01-02-24 does not.
+        let has_year = text.bytes().take_while(u8::is_ascii_digit).count() >= 4;
+        by_pattern()
+            .map(Date32Type::from_naive_date)
+            .or_else(|| Date32Type::parse(text).filter(|_| has_year))
+            .ok_or("is not a date such as 2027-01-02; timestamp_format reads other spellings")
+    }
+
     fn by_pattern(&self, text: &str, pattern: &[Item<'static>]) -> Option<i64> {
-        let mut parsed = Parsed::new();
-        chrono::format::parse(&mut parsed, text, pattern.iter()).ok()?;
+        let parsed = parts(text, pattern)?;
         if let Ok(time) = parsed.to_datetime() {
             return Some(time.timestamp_micros());
         }
@@ -73,6 +84,16 @@ impl TimeFormat {
                 .timestamp_micros(),
         )
     }
+}
+
+fn parts(text: &str, pattern: &[Item<'static>]) -> Option<Parsed> {
+    let mut parsed = Parsed::new();
+    chrono::format::parse(&mut parsed, text, pattern.iter()).ok()?;
+    // `%Y` would read 24 as the year 24.
+    parsed
+        .year()
+        .is_none_or(|year| year >= 100)
+        .then_some(parsed)
 }
 
 /// The size of an epoch number gives its unit: seconds, milliseconds, microseconds or nanoseconds.

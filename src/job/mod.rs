@@ -1,5 +1,7 @@
 //! Job files to a graph. `docs/job-files.md` is the reference.
 
+mod formats;
+mod loaders;
 mod sinks;
 mod sources;
 mod streams;

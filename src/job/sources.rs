@@ -1,13 +1,11 @@
 //! `[sources.NAME]`.
 
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
-use arrow::datatypes::{DataType, Field, FieldRef};
-
-use super::{named, not_yet};
-use crate::connectors::{FileSource, KafkaSource, Start};
+use super::{formats, named};
+use crate::connectors::{FileSource, KafkaSource, Listed, Start, list_existing};
 use crate::engine::Source;
-use crate::format::{Decoding, TimeFormat};
+use crate::format::{Framing, TimeFormat};
 use crate::runtime::Section;
 use crate::sql::{Catalog, Mistake, Relation, SourceReader};
 use crate::time::EventTime;
@@ -34,25 +32,21 @@ pub(super) fn read(root: &Section<'_>, catalog: &mut Catalog) -> Sources {
         let is_kafka = section
             .require("type", "\"kafka\"")
             .choice("type", &[("kafka", true), ("file", false)]);
+        let format = formats::read(&section, catalog, is_kafka == Some(true));
         let connector = is_kafka.and_then(|is_kafka| {
             if is_kafka {
-                kafka(&section, catalog.zone())
-            } else {
-                file(&section)
+                return kafka(&section, catalog.zone(), None);
             }
+            let framing = format
+                .as_ref()
+                .map(|(decoding, columns)| decoding.framing(columns));
+            file(&section, framing)
         });
-        let times = section.verbatim("timestamp_format");
-        let times = TimeFormat::new(catalog.zone(), times.as_deref()).map_err(|cause| {
-            section.complain(
-                "timestamp_format",
-                cause,
-                "write it like \"%d/%m/%Y %H:%M:%S\"",
-            )
-        });
+        let times = formats::times(&section, catalog);
         let event_time = section
             .section("event_time")
             .map(|section| (event_time(&section), section));
-        let Some((decoding, mut columns)) = format(&section, catalog) else {
+        let Some((decoding, mut columns)) = format else {
             sources.broken.push(name.to_owned());
             continue;
         };
@@ -82,9 +76,7 @@ pub(super) fn read(root: &Section<'_>, catalog: &mut Catalog) -> Sources {
             declared,
         };
         catalog.relations.push(relation.clone());
-        let mut reader = times
-            .ok()
-            .map(|times| SourceReader::new(relation, decoding, times));
+        let mut reader = times.map(|times| SourceReader::new(relation, decoding, times));
         if let Some(((column, rules), section)) = event_time {
             if let (Some(reader), Some(column)) = (&mut reader, column) {
                 reader
@@ -105,43 +97,6 @@ pub(super) fn read(root: &Section<'_>, catalog: &mut Catalog) -> Sources {
     sources
 }
 
-fn format(section: &Section<'_>, catalog: &Catalog) -> Option<(Decoding, Vec<FieldRef>)> {
-    let formats = [
-        ("json", Some(Decoding::Json)),
-        ("text", Some(Decoding::Text)),
-        ("csv", None),
-        ("regex", None),
-        ("avro", None),
-    ];
-    let Some(decoding) = section
-        .require("format", "\"json\"")
-        .choice("format", &formats)?
-    else {
-        not_yet(section, "format", "any format but \"json\" and \"text\"");
-        return None;
-    };
-    if matches!(decoding, Decoding::Text) {
-        if section.has("columns") {
-            section.complain(
-                "columns",
-                "a text source has one column, `value`",
-                "remove `columns`, or set another format",
-            );
-        }
-        return Some((
-            decoding,
-            vec![Arc::new(Field::new("value", DataType::Utf8, true))],
-        ));
-    }
-    let definitions = section
-        .require("columns", "\"page TEXT, ts TIMESTAMP\"")
-        .verbatim("columns")?;
-    let columns = catalog
-        .columns(&definitions)
-        .map_err(|Mistake { cause, hint }| section.complain("columns", cause, hint));
-    Some((decoding, columns.ok()?))
-}
-
 fn event_time(section: &Section<'_>) -> (Option<String>, EventTime) {
     let defaults = EventTime::default();
     let rules = EventTime {
@@ -158,26 +113,29 @@ fn event_time(section: &Section<'_>) -> (Option<String>, EventTime) {
     )
 }
 
-fn file(section: &Section<'_>) -> Option<Box<dyn Source>> {
-    if section.flag("follow") == Some(true) {
-        not_yet(section, "follow", "following files");
-    }
-    let source = FileSource::new(
-        section
-            .folder()
-            .join(section.require("path", "\"events.jsonl\"").text("path")?),
-    );
-    source
-        .list()
-        .map_err(|error| {
-            section.complain(
-                "path",
-                error.to_string(),
-                "a relative path starts at the job file's folder",
-            )
-        })
-        .ok()?;
-    Some(Box::new(source))
+fn file(section: &Section<'_>, framing: Option<Framing>) -> Option<Box<dyn Source>> {
+    let follows = section.flag("follow") == Some(true);
+    let path = path(section, "\"events.jsonl\"")?;
+    let source = if follows {
+        FileSource::new(path).follow()
+    } else {
+        files(section, &path)?;
+        FileSource::new(path)
+    };
+    Some(Box::new(source.framed(framing?)))
+}
+
+/// The `path` of a file source or table.
+pub(super) fn path(section: &Section<'_>, example: &str) -> Option<PathBuf> {
+    let path = section.require("path", example).text("path")?;
+    Some(section.folder().join(path))
+}
+
+pub(super) fn files(section: &Section<'_>, path: &Path) -> Option<Vec<Listed>> {
+    let hint = "a relative path starts at the job file's folder";
+    list_existing(path)
+        .map_err(|error| section.complain("path", error.to_string(), hint))
+        .ok()
 }
 
 /// The `brokers` and `properties` of a Kafka source or sink.
@@ -220,7 +178,12 @@ pub(super) fn check_topic(section: &Section<'_>, key: &str, topic: &str) {
     }
 }
 
-fn kafka(section: &Section<'_>, zone: &str) -> Option<Box<dyn Source>> {
+/// The topics of a Kafka source or table, which has a `default_start`.
+pub(super) fn kafka(
+    section: &Section<'_>,
+    zone: &str,
+    default_start: Option<Start>,
+) -> Option<Box<dyn Source>> {
     let (brokers, properties) = cluster(section);
     let start = section.parse(
         "start",
@@ -238,7 +201,7 @@ fn kafka(section: &Section<'_>, zone: &str) -> Option<Box<dyn Source>> {
             })
         },
     );
-    if !section.has("start") && !section.has("event_time") {
+    if default_start.is_none() && !section.has("start") && !section.has("event_time") {
         let cause =
             "`start` is missing: without `event_time`, a backlog would count as arriving now";
         section.complain(
@@ -260,21 +223,9 @@ fn kafka(section: &Section<'_>, zone: &str) -> Option<Box<dyn Source>> {
             KafkaSource::new(brokers, topics)
         }
         (false, true) => {
-            let pattern = section.verbatim("pattern")?;
-            if let Err(error) = regex::Regex::new(&pattern) {
-                let cause = error
-                    .to_string()
-                    .lines()
-                    .last()
-                    .unwrap_or_default()
-                    .to_owned();
-                section.complain(
-                    "pattern",
-                    cause,
-                    "write a regular expression for the whole name, such as \"views-.*\"",
-                );
-            }
-            KafkaSource::matching(brokers, pattern)
+            let hint = "write a regular expression for the whole name, such as \"views-.*\"";
+            let pattern = formats::compile(section, "pattern", hint)?;
+            KafkaSource::matching(brokers, pattern.as_str())
         }
         _ => {
             section.complain(
@@ -285,7 +236,7 @@ fn kafka(section: &Section<'_>, zone: &str) -> Option<Box<dyn Source>> {
             return None;
         }
     };
-    if let Some(start) = start {
+    if let Some(start) = start.or(default_start) {
         source = source.start(start);
     }
     Some(Box::new(

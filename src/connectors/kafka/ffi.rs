@@ -108,6 +108,20 @@ impl Messages {
     pub fn retain(&mut self, keep: impl FnMut(&Message) -> bool) {
         self.messages.retain(keep);
     }
+
+    /// Takes off the messages that come after the first `bytes`, if there are any.
+    pub fn split_after(&mut self, bytes: usize) -> Option<Self> {
+        let mut total = 0;
+        let first = self.messages.iter().position(|message| {
+            let is_past = total > bytes;
+            total += message.size();
+            is_past
+        })?;
+        Some(Self {
+            messages: self.messages.split_off(first),
+            _consumer: self._consumer.clone(),
+        })
+    }
 }
 
 /// A record, or an event such as the end of the partition.
@@ -150,6 +164,17 @@ impl Message {
                 fields.err.into(),
                 self.slice(fields.payload, fields.len).unwrap_or_default(),
             )
+        })
+    }
+
+    /// `None` for all but a tombstone.
+    pub fn tombstone(&self) -> Option<Record<'_>> {
+        let fields = self.fields();
+        fields.payload.is_null().then(|| Record {
+            value: &[],
+            key: self.slice(fields.key, fields.key_len),
+            offset: fields.offset,
+            timestamp: None,
         })
     }
 

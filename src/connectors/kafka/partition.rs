@@ -6,7 +6,7 @@ use rdkafka::error::RDKafkaErrorCode;
 
 use super::client::PartitionId;
 use super::ffi::{Message, Messages, Queue};
-use crate::engine::{Partition, Polled, Position, Record, Records, Waker};
+use crate::engine::{MAX_CHUNK_BYTES, Partition, Polled, Position, Record, Records, Waker};
 use crate::{Error, Result};
 
 /// A chunk aims at this much memory, so that it is still in the cache when it is freed.
@@ -29,6 +29,8 @@ pub(super) struct KafkaPartition {
     pub end: Option<i64>,
     /// How many messages to take at once. It follows their size.
     pub batch: usize,
+    /// What was taken and did not fit in the last chunk.
+    pub surplus: Option<Messages>,
 }
 
 impl KafkaPartition {
@@ -81,7 +83,8 @@ impl Partition for KafkaPartition {
             if self.end.is_some_and(|end| self.offset >= end) {
                 return Ok(Polled::Finished);
             }
-            let mut messages = self.queue.take(self.batch);
+            let mut messages = (self.surplus.take()).unwrap_or_else(|| self.queue.take(self.batch));
+            self.surplus = messages.split_after(MAX_CHUNK_BYTES);
             if messages.as_slice().is_empty() {
                 return Ok(Polled::Pending);
             }
@@ -135,6 +138,11 @@ impl Records for KafkaRecords {
         let mut records = Vec::with_capacity(self.count());
         records.extend(self.messages.as_slice().iter().filter_map(Message::record));
         records
+    }
+
+    fn tombstones(&self) -> Vec<Record<'_>> {
+        let messages = self.messages.as_slice().iter();
+        messages.filter_map(Message::tombstone).collect()
     }
 
     fn count(&self) -> usize {

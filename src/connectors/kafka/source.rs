@@ -255,6 +255,7 @@ impl KafkaSource {
                 offset,
                 end: opening.until_end.then(|| committed_ends[id]),
                 batch: 64,
+                surplus: None,
             }));
         }
         fetcher

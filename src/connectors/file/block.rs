@@ -1,0 +1,69 @@
+//! Consecutive records of one file.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::engine::{Record, Records};
+use crate::format::Layout;
+
+pub(crate) struct Block {
+    pub(super) file: Arc<str>,
+    pub(super) layout: Arc<Layout>,
+    pub(super) bytes: Vec<u8>,
+    pub(super) records: Vec<Range<usize>>,
+    pub(super) first_line: u64,
+    pub(super) first_offset: i64,
+    /// Found once a record has to be named.
+    pub(super) line_ends: OnceCell<Vec<usize>>,
+}
+
+/// Where the last byte of each line end is.
+pub(super) fn line_ends(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    memchr::memchr2_iter(b'\n', b'\r', bytes).filter(|at| !bytes[*at..].starts_with(b"\r\n"))
+}
+
+impl Records for Block {
+    fn records(&self) -> Vec<Record<'_>> {
+        let record = |(range, offset): (&Range<usize>, i64)| Record {
+            value: &self.bytes[range.clone()],
+            key: None,
+            offset,
+            timestamp: None,
+        };
+        self.records
+            .iter()
+            .zip(self.first_offset..)
+            .map(record)
+            .collect()
+    }
+
+    fn count(&self) -> usize {
+        self.records.len()
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes.len() + self.records.len() * size_of::<Range<usize>>()
+    }
+
+    fn origin(&self) -> (&str, i32) {
+        (&self.file, 0)
+    }
+
+    fn locate(&self, offset: i64) -> String {
+        let start = self.records[(offset - self.first_offset) as usize].start;
+        let ends = self
+            .line_ends
+            .get_or_init(|| line_ends(&self.bytes).collect());
+        let line = self.first_line + ends.partition_point(|end| *end < start) as u64;
+        format!("{}:{line}", self.file)
+    }
+
+    fn are_lines(&self) -> bool {
+        true
+    }
+
+    fn csv_heading(&self) -> Option<(u8, Option<&[u8]>)> {
+        self.layout.heading()
+    }
+}
