@@ -1,0 +1,56 @@
+//! What a child process costs, as Linux's /proc tells it.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub cpu_seconds: f64,
+    pub seconds: f64,
+    pub peak_mebibytes: f64,
+}
+
+/// The user and system time of all children that have been waited for.
+fn children_cpu_seconds() -> f64 {
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
+    let fields = stat
+        .rsplit(')')
+        .next()
+        .unwrap()
+        .split_whitespace()
+        .skip(13)
+        .take(2);
+    fields
+        .map(|ticks| ticks.parse::<f64>().unwrap())
+        .sum::<f64>()
+        / rustix::param::clock_ticks_per_second() as f64
+}
+
+fn peak_mebibytes(process: u32) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kibibytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))?
+        .split_whitespace()
+        .next()?;
+    Some(kibibytes.parse::<f64>().ok()? / 1024.0)
+}
+
+/// Runs `command` to its end, which must be a success.
+pub fn measure(command: &mut Command) -> Usage {
+    let (cpu_before, began) = (children_cpu_seconds(), Instant::now());
+    let (mut child, mut peak) = (command.spawn().unwrap(), 0.0);
+    let status = loop {
+        peak = peak_mebibytes(child.id()).unwrap_or(peak);
+        match child.try_wait().unwrap() {
+            Some(status) => break status,
+            None => std::thread::sleep(Duration::from_millis(5)),
+        }
+    };
+    assert!(status.success(), "{command:?} failed");
+    Usage {
+        cpu_seconds: children_cpu_seconds() - cpu_before,
+        seconds: began.elapsed().as_secs_f64(),
+        peak_mebibytes: peak,
+    }
+}
