@@ -33,7 +33,9 @@ pub(super) fn run() -> Result<()> {
         JOB,
         &sets.map(|(key, value)| (key.to_owned(), value.to_owned())),
     )?;
-    let Job { settings, graph } = Job::read(&document, "demo")?;
+    let Job {
+        settings, graph, ..
+    } = Job::read(&document, "demo")?;
     init_logging(settings.log_format);
     eprintln!("Counting the words of the last 10 seconds, every 2 seconds. Ctrl-C stops.");
     eprintln!("The embedded broker is at {address}. Type lines into it from another terminal:\n");

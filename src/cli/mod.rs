@@ -28,6 +28,8 @@ enum Command {
     Run(Run),
     /// Checks a job's keys and SQL, without connecting to anything
     Validate(JobFile),
+    /// Says how each stream will run, what state it keeps, and each sink's guarantee
+    Explain(JobFile),
     /// Runs a live word count on an embedded broker
     Demo,
 }
@@ -83,6 +85,7 @@ impl Run {
         let Job {
             mut settings,
             graph,
+            ..
         } = self.file.load()?;
         init_logging(self.log_format.unwrap_or(settings.log_format));
         settings.until = match (self.until_end, self.drain) {
@@ -103,6 +106,7 @@ pub fn main() -> ExitCode {
             init_logging(job.settings.log_format);
             tracing::info!("{} is valid", file.job.display());
         }),
+        Command::Explain(file) => file.load().map(|job| print!("{}", job.explanation)),
         Command::Demo => demo::run(),
     };
     match result {

@@ -22,6 +22,19 @@ pub(crate) struct SourceNode {
     pub intake: Box<dyn Fn() -> Box<dyn Intake> + Send + Sync>,
 }
 
+impl SourceNode {
+    /// For a source that has no partitions, and is there to be opened and surveyed, as a table is.
+    #[cfg(feature = "sql")]
+    pub fn without_records(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            event_time: None,
+            windows: Vec::new(),
+            intake: Box::new(|| Box::new(super::operator::NoIntake)),
+        }
+    }
+}
+
 /// What feeds a stage.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Upstream {

@@ -81,6 +81,29 @@ pub(crate) trait Intake: Send {
     fn flush(&mut self, out: &mut Outbox) -> Result<()>;
 }
 
+/// The intake of a source that has no records.
+#[cfg(feature = "sql")]
+pub(super) struct NoIntake;
+
+#[cfg(feature = "sql")]
+impl Intake for NoIntake {
+    fn decode(&mut self, _: &Input<'_>, _: &mut Outbox) -> Result<Decoded> {
+        Ok(Decoded::default())
+    }
+
+    fn deliver(&mut self, _: &Input<'_>, _: &Decoded, _: &[Group], _: &mut Outbox) -> Result<()> {
+        Ok(())
+    }
+
+    fn held_bytes(&self) -> usize {
+        0
+    }
+
+    fn flush(&mut self, _: &mut Outbox) -> Result<()> {
+        Ok(())
+    }
+}
+
 /// One instance of a stage.
 pub(crate) trait Operator: Send {
     fn take(&mut self, parcel: Parcel) -> Result<()>;

@@ -70,7 +70,7 @@ impl<L: Layout> WindowStage<L> {
             inputs,
             slide: window.slide(),
             definition,
-            state: Arc::new(StoredParts(layout.clone())),
+            state: Arc::new(StoredParts(layout.clone(), window)),
             operator: Box::new(operator),
         });
         Inlet {
@@ -113,7 +113,18 @@ impl<L: Layout> Inlet<L> {
     /// Every instance gets a share, even an empty one, so that all fire the same windows.
     pub fn send(&self, pane: Time, order: Order, part: L::Part, out: &mut Outbox) -> Result<()> {
         let expiry = self.window.expiry(pane);
-        let last_window = expiry - self.window.slide();
+        // Panes that leave together are stored as one, so that snapshots merge them.
+        let (stored_pane, order) = match self.window.accumulates() {
+            true => (
+                expiry,
+                Order {
+                    batch: pane,
+                    ..order
+                },
+            ),
+            false => (pane, order),
+        };
+        let last_window = self.window.end_until(expiry - 1);
         let expires = if self.gathers { last_window } else { expiry };
         // After its last window, a pane matters only in that an empty window is due to follow.
         let is_spent = last_window <= out.closed(self.stage);
@@ -127,7 +138,7 @@ impl<L: Layout> Inlet<L> {
         out.keep(
             self.stage,
             Label {
-                pane,
+                pane: stored_pane,
                 order,
                 expires,
                 replaces: false,
@@ -166,7 +177,7 @@ fn parcels<L: Layout>(
 }
 
 /// A ring's state is the parts that were sent to it, so loading it is sending them again.
-struct StoredParts<L>(Arc<L>);
+struct StoredParts<L>(Arc<L>, Window);
 
 impl<L: Layout> StoredParts<L> {
     fn part(&self, bytes: &[u8]) -> Result<L::Part> {
@@ -184,13 +195,12 @@ impl<L: Layout> StateFormat for StoredParts<L> {
             let copy = |_| Box::new(Delivery::<L::Part>::EmitterState(*label, bytes.to_vec())) as _;
             return Ok((0..instances).map(copy).collect());
         }
-        parcels(
-            &*self.0,
-            label.pane,
-            label.order,
-            self.part(bytes)?,
-            instances,
-        )
+        let pane = if self.1.accumulates() {
+            label.order.batch
+        } else {
+            label.pane
+        };
+        parcels(&*self.0, pane, label.order, self.part(bytes)?, instances)
     }
 
     fn merge(&self, segments: &[&[u8]], _from_start: bool) -> Result<Vec<u8>> {

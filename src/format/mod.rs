@@ -40,7 +40,7 @@ pub(crate) use {
     delimited::Dialect,
     header::match_columns,
     infer::Inference,
-    table::{encode_batch, row_as_json},
+    table::{encode_batch, encode_keys, row_as_json},
     timestamp::{TimeFormat, epoch_micros},
 };
 

@@ -127,30 +127,54 @@ impl Outlet {
         let output = match (self.form, self.mode) {
             (Form::Display(shown), _) => display(time, &rows, shown)?,
             (Form::Stored(_), Mode::Append) => rows.messages,
-            (Form::Stored(_), Mode::Upsert | Mode::Mirror) => self.by_key(&rows.messages)?,
+            (Form::Stored(_), Mode::Upsert) => last_of_each_key(&rows.messages)?,
+            (Form::Stored(_), Mode::Mirror) => {
+                let mut output = last_of_each_key(&rows.messages)?;
+                let keys = Output::messages(&output.0)
+                    .filter_map(|message| message.key)
+                    .map(ByteBuf::from)
+                    .collect();
+                self.mirror(keys, &mut output)?;
+                output
+            }
         };
         out.write(self.sink, output);
         Ok(())
     }
 
-    fn by_key(&mut self, rows: &Output) -> Result<Output> {
-        let numbered = || Output::messages(&rows.0).enumerate();
-        let last: HashMap<_, _> = numbered()
-            .map(|(row, message)| (message.key, row))
-            .collect();
-        let mut output = Output::default();
-        for (_, Message { key, value }) in numbered().filter(|(row, m)| last[&m.key] == *row) {
-            output.push(key, value)?;
-        }
-        if self.mode == Mode::Mirror {
-            let keys: BTreeSet<_> = last.into_keys().flatten().map(ByteBuf::from).collect();
-            for gone in self.mirrored.difference(&keys) {
-                output.push(Some(gone), None)?;
-            }
-            self.unsaved |= keys != self.mirrored;
-            self.mirrored = keys;
-        }
-        Ok(output)
+    /// Deletes the keys that the last slide had and `keys` lacks.
+    fn mirror(&mut self, keys: BTreeSet<ByteBuf>, output: &mut Output) -> Result<()> {
+        self.mirrored
+            .difference(&keys)
+            .try_for_each(|gone| output.push(Some(gone), None))?;
+        self.unsaved |= keys != self.mirrored;
+        self.mirrored = keys;
+        Ok(())
+    }
+
+    /// Writes only the `rows` that changed. `keys` are those of the whole result.
+    #[cfg(feature = "sql")]
+    pub fn mirror_changes(
+        &mut self,
+        mut rows: Output,
+        keys: impl Iterator<Item = Vec<u8>>,
+        out: &mut Outbox,
+    ) -> Result<()> {
+        rows = last_of_each_key(&rows)?;
+        self.mirror(keys.map(ByteBuf::from).collect(), &mut rows)?;
+        out.write(self.sink, rows);
+        Ok(())
+    }
+
+    #[cfg(feature = "sql")]
+    pub fn mirrors(&self) -> bool {
+        self.mode == Mode::Mirror
+    }
+
+    /// Leaves the keys written so far in the sink for good.
+    #[cfg(feature = "sql")]
+    pub fn let_go(&mut self) {
+        self.unsaved |= !std::mem::take(&mut self.mirrored).is_empty();
     }
 
     /// Stores the mirrored keys, if they changed, as state of `stage`.
@@ -171,6 +195,20 @@ impl Outlet {
         }
         Ok(())
     }
+}
+
+fn last_of_each_key(rows: &Output) -> Result<Output> {
+    let numbered = || Output::messages(&rows.0).enumerate();
+    let last: HashMap<_, _> = numbered()
+        .map(|(row, message)| (message.key, row))
+        .collect();
+    let mut output = Output::default();
+    for (_, Message { key, value }) in
+        numbered().filter(|(row, message)| last[&message.key] == *row)
+    {
+        output.push(key, value)?;
+    }
+    Ok(output)
 }
 
 fn display(time: Time, rows: &Encoded, shown: usize) -> Result<Output> {

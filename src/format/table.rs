@@ -27,6 +27,11 @@ pub(crate) fn encode_batch(batch: &RecordBatch, key: &[usize], form: Form) -> Re
     Ok(Encoded { rows, messages })
 }
 
+/// The key of each row, as [`encode_batch`] writes it.
+pub(crate) fn encode_keys(batch: &RecordBatch, key: &[usize]) -> Result<Vec<Vec<u8>>> {
+    Ok(keys(&in_utc(batch)?, key)?.into_iter().flatten().collect())
+}
+
 /// One row as a JSON object.
 pub(crate) fn row_as_json(batch: &RecordBatch, row: usize) -> Result<Vec<u8>> {
     let mut object = Vec::new();

@@ -2,23 +2,28 @@
 
 mod formats;
 mod loaders;
+mod order;
 mod sinks;
 mod sources;
 mod streams;
+mod tables;
 
 use std::path::Path;
 use std::time::Duration;
 
+use self::order::Planned;
 use crate::Result;
-use crate::engine::Graph;
+use crate::engine::{Graph, SinkNode};
 use crate::runtime::{Document, Section, Settings, check_name};
-use crate::sql::Catalog;
-use crate::time::millis;
+use crate::sql::{Catalog, Links, UTC};
+use crate::time::{Calendar, millis};
 
 /// A job file, checked and planned. Nothing has been connected to.
 pub(crate) struct Job {
     pub settings: Settings,
     pub graph: Graph,
+    /// Each stream's plan and each sink's guarantee, in words.
+    pub explanation: String,
 }
 
 impl Job {
@@ -34,28 +39,105 @@ impl Job {
         let root = document.root();
         let mut settings = Settings::new(default_name, Duration::from_secs(1)).read(&root);
         refuse_later_features(&root);
+        let (zone, calendar) = time_zone(&root);
 
-        let mut catalog = Catalog::new(UTC);
+        let mut catalog = Catalog::new(&zone);
         let sources = sources::read(&root, &mut catalog);
-        let mut streams = streams::read(&root, &catalog, &sources, millis(settings.batch_interval));
+        let times = catalog.relations.iter().map(|source| {
+            sources
+                .sound
+                .iter()
+                .find_map(|(reader, _)| (reader.name() == source.name).then(|| reader.time()))
+        });
+        let clock = streams::Clock {
+            interval: millis(settings.batch_interval),
+            zone,
+            calendar,
+            times: times.collect(),
+        };
+        let tables = tables::read(&root, &mut catalog);
+        let broken = [sources.broken, tables.broken].concat();
+        let mut streams = order::plan(
+            streams::read(&root, &catalog),
+            &tables.of_streams,
+            catalog,
+            &clock,
+            broken,
+        );
         let mut graph = Graph::default();
-        sinks::read(&root, &settings, &catalog, &mut streams, &mut graph);
+        sinks::read(&root, &settings, &clock, &mut streams, &mut graph);
+        let Planned { catalog, sound, .. } = streams;
+        let split: Vec<_> = sound
+            .into_iter()
+            .filter_map(|stream| stream.split(&catalog))
+            .collect();
         root.finish();
         settings.ignored_variables = document.finish()?;
 
-        let (mut readers, connectors): (Vec<_>, Vec<_>) = sources.sound.into_iter().unzip();
-        for (stream, destinations) in streams.sound {
-            let reader = &mut readers[stream.query.relation];
-            stream.build(&mut graph, reader, destinations);
+        let mut explanation: Vec<_> = split
+            .iter()
+            .map(|split| split.stream.explain(&catalog))
+            .collect();
+        explanation.push(
+            graph
+                .sinks
+                .iter()
+                .map(|sink| guarantee(sink, &settings))
+                .collect(),
+        );
+        let mut links = Links::default();
+        for streams::Ready {
+            stream,
+            relation,
+            inputs,
+            readers,
+        } in split
+        {
+            stream.build(&mut graph, &mut links, relation, inputs, readers);
         }
-        for (reader, connector) in readers.into_iter().zip(connectors) {
-            graph.add_source(reader.into_node(), connector);
+        for (source, (reader, connector)) in sources.sound.into_iter().enumerate() {
+            graph.add_source(reader.into_node(links.take(source)), connector);
         }
-        Ok(Self { settings, graph })
+        for (name, loader) in tables.loaders {
+            graph.add_source(crate::engine::SourceNode::without_records(name), loader);
+        }
+        Ok(Self {
+            settings,
+            graph,
+            explanation: explanation.join("\n"),
+        })
     }
 }
 
-const UTC: &str = "+00:00";
+fn guarantee(SinkNode { name, store }: &SinkNode, settings: &Settings) -> String {
+    let destination = store
+        .as_ref()
+        .map_or("the console".to_owned(), |store| store.destination());
+    let guarantee = match (store, &settings.checkpoint) {
+        (_, None) => "no guarantee across a restart, as the checkpoint is off",
+        (Some(_), _) => "exactly once",
+        (None, _) => "at least once",
+    };
+    format!("sink {name}: {destination}, {guarantee}\n")
+}
+
+/// The zone as SQL names it, and its days.
+fn time_zone(root: &Section<'_>) -> (String, Calendar) {
+    let zone = root.parse(
+        "time_zone",
+        "use a name such as \"Europe/Berlin\", or an offset such as \"+05:30\"",
+        |zone| {
+            if zone.eq_ignore_ascii_case("UTC") {
+                return Ok(None);
+            }
+            Calendar::new(zone)
+                .map(|calendar| Some((zone.to_owned(), calendar)))
+                .ok_or(format!("\"{zone}\" is not a time zone"))
+        },
+    );
+    zone.flatten()
+        .unwrap_or((UTC.to_owned(), Calendar::default()))
+}
 
 /// Complains of a key that the contract has and this version lacks.
 fn not_yet(section: &Section<'_>, key: &str, what: &str) {
@@ -67,21 +149,17 @@ fn not_yet(section: &Section<'_>, key: &str, what: &str) {
 }
 
 fn refuse_later_features(root: &Section<'_>) {
-    for key in ["memory_limit", "local_dirs", "tables"] {
+    for key in ["memory_limit", "local_dirs"] {
         if root.has(key) {
             not_yet(root, key, &format!("`{key}`"));
         }
     }
-    for (key, only) in [
-        ("listen", "false"),
-        ("distributed", "false"),
-        ("time_zone", "UTC"),
-    ] {
+    for key in ["listen", "distributed"] {
         if root
             .text(key)
-            .is_some_and(|value| !value.eq_ignore_ascii_case(only))
+            .is_some_and(|value| !value.eq_ignore_ascii_case("false"))
         {
-            not_yet(root, key, &format!("any `{key}` but {only}"));
+            not_yet(root, key, &format!("any `{key}` but false"));
         }
     }
     // A job's own tests do not affect a run.
@@ -97,4 +175,9 @@ fn named<'a>(root: &Section<'a>, key: &'static str) -> Vec<(&'a str, Section<'a>
             .is_ok()
     });
     sections
+}
+
+/// SQL does not tell names apart by letter case.
+fn is_same(a: &str, b: &str) -> bool {
+    a.to_lowercase() == b.to_lowercase()
 }

@@ -1,16 +1,18 @@
 //! `[sinks.NAME]` and `[dead_letters]`.
 
+use std::rc::Rc;
+
 use bytesize::ByteSize;
 
+use super::order::Planned;
 use super::sources::{check_topic, cluster};
-use super::streams::Streams;
-use super::{named, not_yet};
+use super::streams::{Clock, Declared, Shape, Understood};
+use super::{is_same, named, not_yet};
 use crate::connectors::{FileFormat, FileSink, KafkaSink};
 use crate::engine::{DEAD_LETTERS, Encoding, Graph, Sink};
 use crate::format::{Form, Mode, Outlet};
 use crate::runtime::{Section, Settings, did_you_mean};
-use crate::sql::{Catalog, Destination, Query, Stream};
-use crate::time::{Window, millis};
+use crate::sql::{Destination, Mistake, Role};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -29,11 +31,11 @@ const KINDS: [(&str, Kind); 5] = [
 ];
 
 /// Adds every sink to `graph`, that for dead letters last, and tells each stream of its own.
-pub(super) fn read(
-    root: &Section<'_>,
+pub(super) fn read<'a>(
+    root: &Section<'a>,
     settings: &Settings,
-    catalog: &Catalog,
-    streams: &mut Streams,
+    clock: &Clock,
+    streams: &mut Planned<'a>,
     graph: &mut Graph,
 ) {
     let sections = named(root, "sinks");
@@ -45,6 +47,7 @@ pub(super) fn read(
         );
     }
     for (name, section) in sections {
+        let section = Rc::new(section);
         if name == DEAD_LETTERS {
             section.complain(
                 "",
@@ -53,15 +56,7 @@ pub(super) fn read(
             );
         }
         let from = section.require("from", "\"STREAM\"").text("from");
-        let stream = from.and_then(|from| {
-            find_stream(
-                &section,
-                &from,
-                catalog,
-                streams,
-                millis(settings.batch_interval),
-            )
-        });
+        let stream = from.and_then(|from| find_stream(&section, &from, clock, streams));
         let Some(kind) = kind(section.require("type", "\"console\"")) else {
             continue;
         };
@@ -72,12 +67,12 @@ pub(super) fn read(
         };
         let sink = graph.add_sink(name, store);
         let (key, mode) = if kind == Kind::Kafka {
-            key_and_mode(&section, stream.map(|index| &streams.sound[index].0.query))
+            key_and_mode(&section, stream.map(|index| &streams.sound[index]))
         } else {
             no_key(&section)
         };
         if let Some(index) = stream {
-            streams.sound[index].1.push(Destination {
+            streams.sound[index].readers.destinations.push(Destination {
                 outlet: Outlet::new(sink, name, form, mode),
                 key,
             });
@@ -101,44 +96,51 @@ fn stored(sink: Option<Box<dyn Sink>>) -> (Option<Box<dyn Sink>>, Form) {
 }
 
 /// The index of the stream called `from`. A source gets a stream of all its rows.
-fn find_stream(
-    section: &Section<'_>,
+fn find_stream<'a>(
+    section: &Rc<Section<'a>>,
     from: &str,
-    catalog: &Catalog,
-    streams: &mut Streams,
-    interval: i64,
+    clock: &Clock,
+    streams: &mut Planned<'a>,
 ) -> Option<usize> {
-    let is_it = |name: &str| name.to_lowercase() == from.to_lowercase();
-    let source = catalog.relations.iter().find(|source| is_it(&source.name));
+    let sources = &streams.catalog.relations[..clock.times.len()];
+    let source = sources.iter().find(|source| is_same(&source.name, from));
     let name = source.map_or_else(|| from.to_owned(), |source| format!("{}.rows", source.name));
     if let Some(index) = streams
         .sound
         .iter()
-        .position(|(stream, _)| stream.name.to_lowercase() == name.to_lowercase())
+        .position(|stream| is_same(&stream.name, &name))
     {
         return Some(index);
     }
     if let Some(source) = source {
-        let query = Query::plan(catalog, &format!("SELECT * FROM \"{}\"", source.name));
-        let query = query
-            .map_err(|mistake| section.complain("from", mistake.cause, mistake.hint))
-            .ok()?;
-        streams.sound.push((
-            Stream {
-                name,
-                query,
-                window: Window::each_batch(interval),
-                parallelism: None,
-            },
-            Vec::new(),
-        ));
+        let declared = Declared {
+            name,
+            section: section.clone(),
+            sql: None,
+            shape: Shape::default(),
+        };
+        let all_rows = Understood::new(
+            &declared,
+            &format!("SELECT * FROM \"{}\"", source.name),
+            &streams.catalog,
+            clock,
+            &[],
+        );
+        let complain = |complaints: Vec<_>| {
+            complaints
+                .into_iter()
+                .for_each(|(_, Mistake { cause, hint })| section.complain("from", cause, hint))
+        };
+        streams.sound.push(all_rows.map_err(complain).ok()?);
         return Some(streams.sound.len() - 1);
     }
-    if !streams.broken.iter().any(|broken| is_it(broken)) {
-        let sound = streams.sound.iter().map(|(stream, _)| &stream.name);
-        let names = sound
+    if !streams.broken.iter().any(|broken| is_same(broken, from)) {
+        let names = streams
+            .sound
+            .iter()
+            .map(|stream| &stream.name)
             .chain(&streams.broken)
-            .chain(catalog.relations.iter().map(|source| &source.name));
+            .chain(sources.iter().map(|source| &source.name));
         let hint = did_you_mean(from, names.map(String::as_str))
             .unwrap_or("name one of the job's streams or sources".to_owned());
         section.complain(
@@ -232,7 +234,7 @@ fn no_key(section: &Section<'_>) -> (Vec<usize>, Mode) {
     (Vec::new(), Mode::Append)
 }
 
-fn key_and_mode(section: &Section<'_>, query: Option<&Query>) -> (Vec<usize>, Mode) {
+fn key_and_mode(section: &Section<'_>, stream: Option<&Understood<'_>>) -> (Vec<usize>, Mode) {
     let (names, mode) = (
         section.list("key").unwrap_or_default(),
         section.choice("mode", &MODES).unwrap_or_default(),
@@ -240,12 +242,12 @@ fn key_and_mode(section: &Section<'_>, query: Option<&Query>) -> (Vec<usize>, Mo
     if mode != Mode::Append && names.is_empty() {
         section.complain("mode", "this mode needs a `key`", "add key = [\"COLUMN\"]");
     }
-    let Some(query) = query else {
+    let Some(Understood { query, window, .. }) = stream else {
         return (Vec::new(), mode);
     };
     let columns = || {
         query
-            .schema()
+            .schema
             .fields()
             .iter()
             .map(|field| field.name().as_str())
@@ -268,12 +270,15 @@ fn key_and_mode(section: &Section<'_>, query: Option<&Query>) -> (Vec<usize>, Mo
         found
     };
     let key: Vec<usize> = names.iter().filter_map(find).collect();
-    // Such keys never come back, and earlier windows' rows are to stay.
-    let keeps_earlier_windows =
-        mode == Mode::Mirror && key.iter().any(|column| query.is_window_time[*column]);
+    // Earlier windows' rows stay, so only a window that fires more than once has any to delete.
+    let fires_once = !window.accumulates() || window.is_unbounded();
+    let never_deletes = fires_once
+        && key
+            .iter()
+            .any(|column| query.roles[*column] == Role::WindowTime);
     (
         key,
-        if keeps_earlier_windows {
+        if mode == Mode::Mirror && never_deletes {
             Mode::Upsert
         } else {
             mode

@@ -298,7 +298,7 @@ impl<'a> Section<'a> {
     }
 
     /// Reports the keys that nobody asked for.
-    pub fn finish(self) {
+    pub fn finish(&self) {
         let known = self.known.borrow();
         for key in self
             .table

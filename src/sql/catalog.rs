@@ -1,33 +1,50 @@
 //! What a job declares, and the planning of SQL against it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::catalog::TableProvider;
 use datafusion::catalog::empty::EmptyTable;
+use datafusion::catalog::view::ViewTable;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, SchemaError, TableReference};
 use datafusion::execution::{
     FunctionRegistry, SessionState, SessionStateBuilder, SessionStateDefaults,
 };
-use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::optimize_projections::OptimizeProjections;
-use datafusion::optimizer::replace_distinct_aggregate::ReplaceDistinctWithAggregate;
-use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::Optimizer;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::dialect::{self, Operators, Spellings, Types};
 use super::functions;
+use crate::connectors::table::Table;
 use crate::format::Fields;
 use crate::runtime::did_you_mean;
 
 /// The longest query. Planning recurses, so its size must have a bound.
 const MAX_SQL_BYTES: usize = 256 << 10;
+
+/// The rewrites of DataFusion that help a plan to split. Others would hide its source or its
+/// aggregate, or make stored state depend on how it is written.
+const RULES: [&str; 11] = [
+    "rewrite_set_comparison",
+    "optimize_unions",
+    "simplify_expressions",
+    "replace_distinct_aggregate",
+    "decorrelate_predicate_subquery",
+    "scalar_subquery_to_join",
+    "decorrelate_lateral_join",
+    "extract_equijoin_predicate",
+    "eliminate_cross_join",
+    "push_down_filter",
+    "optimize_projections",
+];
 
 /// The columns that a Kafka source has beyond those declared.
 const KAFKA_COLUMNS: [&str; 5] = ["_topic", "_partition", "_offset", "_timestamp", "_key"];
@@ -92,6 +109,17 @@ pub(crate) struct Relation {
     pub declared: usize,
 }
 
+/// A relation that is not a source.
+#[derive(Clone)]
+pub(crate) enum Derived {
+    Table(Table),
+    /// The rows that a stream emits.
+    Stream,
+    /// A stream that works on each row by itself. Its plan becomes part of its readers', which is
+    /// how rows keep their time.
+    View(Arc<LogicalPlan>),
+}
+
 /// A query as DataFusion understands it.
 pub(super) struct Planned {
     pub plan: LogicalPlan,
@@ -100,10 +128,13 @@ pub(super) struct Planned {
     pub names: Vec<String>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Catalog {
     zone: Arc<str>,
     state: SessionState,
+    /// Sources come first, so each has the number that it has in the graph.
     pub relations: Vec<Relation>,
+    pub(super) derived: BTreeMap<usize, Derived>,
 }
 
 impl Catalog {
@@ -115,6 +146,12 @@ impl Catalog {
         options.sql_parser.enable_ident_normalization = false;
         options.sql_parser.map_string_types_to_utf8view = false;
         options.execution.time_zone = zone.parse().ok();
+        options.execution.skip_physical_aggregate_schema_check = true;
+        options
+            .optimizer
+            .enable_physical_uncorrelated_scalar_subquery = false;
+        // A plan is run again at each slide, and these filters would remember the last.
+        options.optimizer.enable_dynamic_filter_pushdown = false;
         let mut planners = SessionStateDefaults::default_expr_planners();
         planners.insert(0, Arc::new(Operators));
         let mut state = SessionStateBuilder::new()
@@ -123,11 +160,13 @@ impl Catalog {
             .with_expr_planners(planners)
             .with_type_planner(Arc::new(Types(zone.clone())))
             .with_table_function_list(Vec::new())
-            .with_optimizer_rules(vec![
-                Arc::new(SimplifyExpressions::new()),
-                Arc::new(ReplaceDistinctWithAggregate::new()),
-                Arc::new(OptimizeProjections::new()),
-            ])
+            .with_optimizer_rules(
+                Optimizer::new()
+                    .rules
+                    .into_iter()
+                    .filter(|rule| RULES.contains(&rule.name()))
+                    .collect(),
+            )
             .build();
         for function in functions::all(&zone) {
             state
@@ -138,6 +177,7 @@ impl Catalog {
             zone,
             state,
             relations: Vec::new(),
+            derived: BTreeMap::new(),
         }
     }
 
@@ -215,56 +255,82 @@ impl Catalog {
         }
     }
 
-    pub(super) fn relation(&self, name: &str) -> Option<usize> {
+    /// Adds a table or a stream, and gives its number.
+    pub fn add(&mut self, name: &str, schema: &Schema, derived: Derived) -> usize {
+        let columns = schema.fields().to_vec();
+        self.derived.insert(self.relations.len(), derived);
+        self.relations.push(Relation {
+            name: name.to_owned(),
+            declared: columns.len(),
+            columns,
+        });
+        self.relations.len() - 1
+    }
+
+    pub fn is_table(&self, relation: usize) -> bool {
+        matches!(self.derived.get(&relation), Some(Derived::Table(_)))
+    }
+
+    pub fn relation(&self, name: &str) -> Option<usize> {
         self.relations
             .iter()
             .position(|relation| relation.name.to_lowercase() == name.to_lowercase())
     }
 
-    pub(super) fn plan(&self, sql: &str) -> Result<Planned, Mistake> {
-        if sql.len() > MAX_SQL_BYTES {
-            return Err(Mistake::new(
-                "the SQL is over the limit of 256 KiB",
-                "split it into several streams",
-            ));
-        }
-        let mut tokens = Tokenizer::new(&GenericDialect, sql)
-            .tokenize_with_location()
-            .map_err(ParserError::from)?;
-        let words: BTreeSet<String> = dialect::words(&tokens).collect();
-        let mut spellings = Spellings::default();
-        // The copy gets a catalog of its own.
-        let session = SessionContext::new_with_state(self.with_empty_catalog());
-        for relation in self
-            .relations
-            .iter()
-            .filter(|relation| words.contains(&relation.name.to_lowercase()))
-        {
-            let table = EmptyTable::new(visible_schema(relation, &words, &mut spellings));
-            session.register_table(
-                TableReference::bare(spellings.of(&relation.name)),
-                Arc::new(table),
-            )?;
+    /// The names that `sql` reads from, and those of its result columns as far as they show.
+    pub fn outline(&self, sql: &str) -> Result<(Vec<String>, Vec<String>), Mistake> {
+        let (mut tokens, mut spellings) = (tokenize(sql)?, Spellings::default());
+        for column in self.relations.iter().flat_map(|relation| &relation.columns) {
+            spellings.of(column.name());
         }
         spellings.apply(&mut tokens);
-        let statements = Parser::new(&GenericDialect)
-            .with_tokens_with_locations(tokens)
-            .parse_statements()?;
-        let Ok([ast::Statement::Query(mut query)]) = <[_; 1]>::try_from(statements) else {
-            return Err(Mistake::new(
-                "the SQL is not one SELECT",
-                "a stream only reads; sinks do the writing",
-            ));
+        let query = parse(tokens)?;
+        let columns = dialect::column_names(&query.body);
+        let tables = self.state.resolve_table_references(&statement(query))?;
+        Ok((
+            tables.iter().map(TableReference::to_string).collect(),
+            columns,
+        ))
+    }
+
+    fn provider(
+        &self,
+        index: usize,
+        words: &BTreeSet<String>,
+        spellings: &mut Spellings,
+    ) -> Result<Arc<dyn TableProvider>, Mistake> {
+        let schema = visible_schema(&self.relations[index], words, spellings);
+        let Some(Derived::View(plan)) = self.derived.get(&index) else {
+            return Ok(Arc::new(EmptyTable::new(schema)));
         };
-        dialect::name_columns(&mut query.body);
-        let state = session.state();
-        let statement = Statement::Statement(Box::new(ast::Statement::Query(query)));
+        let columns = plan.schema().columns().into_iter().zip(schema.fields());
+        let renamed = LogicalPlanBuilder::new(LogicalPlan::clone(plan))
+            .project(columns.map(|(column, field)| Expr::Column(column).alias(field.name())))?;
+        Ok(Arc::new(ViewTable::new(renamed.build()?, None)))
+    }
+
+    pub(super) fn plan(&self, sql: &str) -> Result<Planned, Mistake> {
+        let mut tokens = tokenize(sql)?;
+        let words: BTreeSet<String> = dialect::words(&tokens).collect();
+        let mut spellings = Spellings::default();
+        let session = SessionContext::new_with_state(self.with_empty_catalog());
+        for (index, relation) in self.relations.iter().enumerate() {
+            if words.contains(&relation.name.to_lowercase())
+                && self.relation(&relation.name) == Some(index)
+            {
+                let provider = self.provider(index, &words, &mut spellings)?;
+                session
+                    .register_table(TableReference::bare(spellings.of(&relation.name)), provider)?;
+            }
+        }
+        spellings.apply(&mut tokens);
+        let (state, statement) = (session.state(), statement(parse(tokens)?));
         for table in state.resolve_table_references(&statement)? {
             if table.schema().is_some() || self.relation(table.table()).is_none() {
                 let names = || self.relations.iter().map(|relation| relation.name.as_str());
                 let all = || format!("the job has {}", names().collect::<Vec<_>>().join(", "));
                 return Err(Mistake::new(
-                    format!("there is no source `{table}`"),
+                    format!("there is no source, table or stream `{table}`"),
                     did_you_mean(table.table(), names()).unwrap_or_else(all),
                 ));
             }
@@ -272,6 +338,9 @@ impl Catalog {
         let plan = state.optimize(&futures::executor::block_on(
             state.statement_to_plan(statement),
         )?)?;
+        if matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
+            return Err(not_a_select());
+        }
         plan.apply_with_subqueries(|node| {
             node.apply_expressions(|expr| expr.apply(check_literals))
         })?;
@@ -297,6 +366,40 @@ impl Catalog {
             ))
             .build()
     }
+}
+
+fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, Mistake> {
+    if sql.len() > MAX_SQL_BYTES {
+        return Err(Mistake::new(
+            "the SQL is over the limit of 256 KiB",
+            "split it into several streams",
+        ));
+    }
+    Ok(Tokenizer::new(&GenericDialect, sql)
+        .tokenize_with_location()
+        .map_err(ParserError::from)?)
+}
+
+fn not_a_select() -> Mistake {
+    Mistake::new(
+        "the SQL is not one SELECT",
+        "a stream only reads; sinks do the writing",
+    )
+}
+
+fn parse(tokens: Vec<TokenWithSpan>) -> Result<Box<ast::Query>, Mistake> {
+    let statements = Parser::new(&GenericDialect)
+        .with_tokens_with_locations(tokens)
+        .parse_statements()?;
+    let Ok([ast::Statement::Query(mut query)]) = <[_; 1]>::try_from(statements) else {
+        return Err(not_a_select());
+    };
+    dialect::name_columns(&mut query.body);
+    Ok(query)
+}
+
+fn statement(query: Box<ast::Query>) -> Statement {
+    Statement::Statement(Box::new(ast::Statement::Query(query)))
 }
 
 /// The columns of `relation` that a query with these `words` sees, under their one spelling.

@@ -136,6 +136,21 @@ pub(super) fn name_columns(body: &mut SetExpr) {
     }
 }
 
+/// The names of the result columns, less those behind a `*`. Columns must have been named.
+pub(super) fn column_names(body: &SetExpr) -> Vec<String> {
+    let name = |item: &SelectItem| match item {
+        SelectItem::UnnamedExpr(ast::Expr::Identifier(name))
+        | SelectItem::ExprWithAlias { alias: name, .. } => Some(name.value.clone()),
+        _ => None,
+    };
+    match body {
+        SetExpr::Query(query) => column_names(&query.body),
+        SetExpr::SetOperation { left, .. } => column_names(left),
+        SetExpr::Select(select) => select.projection.iter().filter_map(name).collect(),
+        _ => Vec::new(),
+    }
+}
+
 /// `/` on integers gives DOUBLE, division by zero gives NULL, and `[0]` is refused.
 #[derive(Debug)]
 pub(super) struct Operators;

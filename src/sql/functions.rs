@@ -3,8 +3,9 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, ListBuilder, StringBuilder};
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, ListBuilder, StringArray, StringBuilder};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err};
 use datafusion::logical_expr::{
@@ -12,17 +13,17 @@ use datafusion::logical_expr::{
 };
 use regex::Regex;
 
-use crate::time::Time;
+use crate::time::{Time, Window};
 
 thread_local! {
-    /// The start and end of the window whose result this thread is computing. Plans are shared by
+    /// The window whose result this thread is computing, and when it fires. Plans are shared by
     /// all threads and slides, so they cannot hold it.
-    static WINDOW: Cell<Option<(Time, Time)>> = const { Cell::new(None) };
+    static WINDOW: Cell<Option<(Window, Time)>> = const { Cell::new(None) };
 }
 
 /// Runs `work` with `window_start()` and `window_end()` set.
-pub(super) fn in_window<T>(start: Time, end: Time, work: impl FnOnce() -> T) -> T {
-    let outer = WINDOW.replace(Some((start, end)));
+pub(super) fn in_window<T>(window: Window, time: Time, work: impl FnOnce() -> T) -> T {
+    let outer = WINDOW.replace(Some((window, time)));
     let result = work();
     WINDOW.set(outer);
     result
@@ -90,8 +91,13 @@ impl ScalarUDFImpl for Clock {
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let time = match (self.name, WINDOW.get()) {
-            ("window_start", Some((start, _))) => start,
-            ("window_end" | "batch_time", Some((_, end))) => end,
+            ("window_start", Some((window, _))) if window.is_unbounded() => {
+                return ScalarValue::try_new_null(args.return_field.data_type())
+                    .map(ColumnarValue::Scalar);
+            }
+            ("window_start", Some((window, time))) => window.start(time),
+            ("window_end", Some((window, time))) => window.end(time),
+            ("batch_time", Some((_, time))) => time,
             ("window_start" | "window_end" | "batch_time", None) => {
                 return exec_err!("{}() has no window here", self.name);
             }
@@ -132,16 +138,9 @@ impl Separator {
 
     fn split(&self, text: &str, pieces: &mut StringBuilder) {
         match self {
-            Self::Byte(separator) => {
-                let mut start = 0;
-                for (at, byte) in text.bytes().enumerate() {
-                    if byte == *separator {
-                        pieces.append_value(&text[start..at]);
-                        start = at + 1;
-                    }
-                }
-                pieces.append_value(&text[start..]);
-            }
+            Self::Byte(separator) => text
+                .split(char::from(*separator))
+                .for_each(|piece| pieces.append_value(piece)),
             Self::Nothing => text
                 .split_inclusive(|_| true)
                 .for_each(|piece| pieces.append_value(piece)),
@@ -150,6 +149,34 @@ impl Separator {
                 .for_each(|piece| pieces.append_value(piece)),
         }
     }
+}
+
+/// Splits a whole column at one byte. Where words end cannot be predicted, so no branch asks.
+fn split_at_byte(texts: &StringArray, separator: u8) -> Result<ArrayRef> {
+    let offsets = texts.value_offsets();
+    let all = &texts.value_data()[offsets[0] as usize..offsets[texts.len()] as usize];
+    let mut kept = vec![0; all.len() + 1];
+    let mut ends = vec![0; all.iter().filter(|byte| **byte == separator).count() + texts.len() + 1];
+    let (mut length, mut pieces, mut lists) = (0, 0, vec![0]);
+    for bounds in offsets.windows(2) {
+        for byte in &texts.value_data()[bounds[0] as usize..bounds[1] as usize] {
+            (kept[length], ends[pieces + 1]) = (*byte, length as i32);
+            pieces += usize::from(*byte == separator);
+            length += usize::from(*byte != separator);
+        }
+        pieces += 1;
+        ends[pieces] = length as i32;
+        lists.push(pieces as i32);
+    }
+    kept.truncate(length);
+    let pieces = StringArray::try_new(OffsetBuffer::new(ends.into()), kept.into(), None)?;
+    let item = Arc::new(Field::new_list_field(DataType::Utf8, true));
+    Ok(Arc::new(ListArray::try_new(
+        item,
+        OffsetBuffer::new(lists.into()),
+        Arc::new(pieces),
+        texts.nulls().cloned(),
+    )?))
 }
 
 thread_local! {
@@ -198,6 +225,9 @@ impl ScalarUDFImpl for Split {
                 .transpose()
         };
         let mut current = if is_fixed { at(0)? } else { None };
+        if let Some(Separator::Byte(separator)) = current.as_deref() {
+            return split_at_byte(texts, *separator).map(ColumnarValue::Array);
+        }
         let bytes = texts.value_data().len();
         let mut lists =
             ListBuilder::with_capacity(StringBuilder::with_capacity(bytes / 4, bytes), texts.len());

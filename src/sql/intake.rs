@@ -1,5 +1,6 @@
 //! A source's records to columns, read once for all the streams that want them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, StringArray};
@@ -7,34 +8,21 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, Schema, SchemaRef, TimeUnit};
 
 use super::catalog::{Catalog, Mistake, Relation};
-use super::steps::{batch_of, take_rows};
-use super::stream::Stream;
-use super::{Query, internal};
+use super::eval::steps::{batch_of, take_rows};
+use super::internal;
+use super::plan::{Feed, row_expression};
+use super::stages::{Subscriber, Subscription};
 use crate::Result;
-use crate::engine::{Decoded, Definition, Group, Input, Intake, Outbox, SourceNode};
+use crate::engine::{Decoded, Group, Input, Intake, Outbox, SourceNode};
 use crate::format::{Decoder, Decoding, TimeFormat, epoch_micros};
-use crate::state::Order;
-use crate::time::{EventTime, Placement, Time};
-
-/// Takes a stream's rows on a worker, after their row-wise steps.
-pub(super) trait Collector: Send {
-    fn add(&mut self, pane: Time, order: Order, rows: RecordBatch) -> Result<()>;
-    fn held_bytes(&self) -> usize;
-    fn flush(&mut self, out: &mut Outbox) -> Result<()>;
-}
-
-pub(super) struct Subscriber {
-    pub stream: Arc<Stream>,
-    pub collector: Box<dyn Fn() -> Box<dyn Collector> + Send + Sync>,
-}
+use crate::time::{EventTime, Time, Window};
 
 /// A source, as job SQL reads it.
 pub(crate) struct SourceReader {
     relation: Relation,
     decoding: Decoding,
     times: TimeFormat,
-    event_time: Option<(Query, String, EventTime)>,
-    pub(super) subscribers: Vec<Subscriber>,
+    event_time: Option<(Feed, String, EventTime)>,
 }
 
 impl SourceReader {
@@ -44,7 +32,6 @@ impl SourceReader {
             decoding,
             times,
             event_time: None,
-            subscribers: Vec::new(),
         }
     }
 
@@ -65,7 +52,7 @@ impl SourceReader {
             || expression.to_owned(),
             |column| format!("\"{}\"", column.name().replace('"', "\"\"")),
         );
-        let query = Query::plan(
+        let feed = row_expression(
             catalog,
             &format!("SELECT {expression}\nFROM \"{}\"", self.relation.name),
         )?;
@@ -74,39 +61,39 @@ impl SourceReader {
                 || data_type.is_numeric()
                 || data_type.is_string()
         };
-        if !query.is_one_value_a_row() || !is_time(query.schema().field(0).data_type()) {
+        let Some(feed) = feed.filter(|feed| is_time(feed.steps.schema.field(0).data_type())) else {
             return Err(Mistake::new(
                 format!("`{expression}` is not a time"),
                 "name a TIMESTAMP column, or write an expression that gives one",
             ));
-        }
+        };
         let spelling = expression
             .to_lowercase()
             .replace(|c: char| c.is_whitespace() || c == '"', "");
-        self.event_time = Some((query, spelling, rules));
+        self.event_time = Some((feed, spelling, rules));
         Ok(())
     }
 
-    /// What stored state depends on.
-    pub(super) fn definition(&self) -> Definition {
-        let time = self
-            .event_time
-            .as_ref()
-            .map_or("arrival", |(_, spelling, _)| spelling);
-        Definition::from([
-            ("source".to_owned(), self.relation.name.clone()),
-            ("time".to_owned(), time.to_owned()),
-        ])
+    pub fn name(&self) -> &str {
+        &self.relation.name
     }
 
-    pub fn into_node(self) -> SourceNode {
-        let queries = || {
-            self.subscribers
+    /// The expression that gives event time, in a form that ignores how it is written, or "arrival".
+    pub fn time(&self) -> String {
+        self.event_time
+            .as_ref()
+            .map_or("arrival", |(_, spelling, _)| spelling)
+            .to_owned()
+    }
+
+    pub fn into_node(self, subscribers: Vec<Subscriber>) -> SourceNode {
+        let feeds = || {
+            subscribers
                 .iter()
-                .map(|subscriber| &subscriber.stream.query)
-                .chain(self.event_time.iter().map(|(query, ..)| query))
+                .map(Subscriber::feed)
+                .chain(self.event_time.iter().map(|(feed, ..)| feed))
         };
-        let is_wanted = |column: &usize| queries().any(|query| query.columns.contains(column));
+        let is_wanted = |column: &usize| feeds().any(|feed| feed.columns.contains(column));
         let wanted: Vec<usize> = (0..self.relation.columns.len()).filter(is_wanted).collect();
         let schema = Arc::new(Schema::new(
             wanted
@@ -114,33 +101,29 @@ impl SourceReader {
                 .map(|column| self.relation.columns[*column].clone())
                 .collect::<Vec<_>>(),
         ));
-        let node = |reader: Arc<Self>| SourceNode {
+        let windows: BTreeMap<String, Window> = subscribers
+            .iter()
+            .map(|s| (s.stream.name.clone(), s.stream.window))
+            .collect();
+        let reader = Arc::new(self);
+        SourceNode {
             name: reader.relation.name.clone(),
             event_time: reader.event_time.as_ref().map(|(.., rules)| *rules),
-            windows: reader
-                .subscribers
-                .iter()
-                .map(|s| (s.stream.name.clone(), s.stream.window))
-                .collect(),
+            windows: windows.into_iter().collect(),
             intake: Box::new(move || {
                 let declared = &reader.relation.columns[..reader.relation.declared];
                 Box::new(SqlIntake {
                     decoder: Decoder::new(&reader.decoding, &reader.times, declared, |column| {
                         wanted.contains(&column)
                     }),
-                    collectors: reader
-                        .subscribers
-                        .iter()
-                        .map(|subscriber| (subscriber.collector)())
-                        .collect(),
+                    subscriptions: subscribers.iter().map(Subscriber::subscribe).collect(),
                     rows: RecordBatch::new_empty(schema.clone()),
                     schema: schema.clone(),
                     wanted: wanted.clone(),
                     reader: reader.clone(),
                 })
             }),
-        };
-        node(Arc::new(self))
+        }
     }
 }
 
@@ -152,14 +135,13 @@ struct SqlIntake {
     decoder: Decoder,
     /// The chunk that was last decoded.
     rows: RecordBatch,
-    /// One for each subscriber.
-    collectors: Vec<Box<dyn Collector>>,
+    subscriptions: Vec<Subscription>,
 }
 
 impl SqlIntake {
-    /// The columns of the decoded rows that `query` reads.
-    fn columns_for(&self, query: &Query) -> Result<RecordBatch> {
-        let positions: Vec<_> = query
+    /// The columns of the decoded rows that `feed` reads.
+    fn columns_for(&self, feed: &Feed) -> Result<RecordBatch> {
+        let positions: Vec<_> = feed
             .columns
             .iter()
             .filter_map(|column| self.wanted.binary_search(column).ok())
@@ -192,7 +174,7 @@ impl SqlIntake {
     /// Sets each row's time, and drops the rows on which its expression fails.
     fn time_rows(
         &mut self,
-        query: &Query,
+        feed: &Feed,
         input: &Input<'_>,
         decoded: &mut Decoded,
         out: &mut Outbox,
@@ -203,9 +185,9 @@ impl SqlIntake {
                 format!("event time: {cause}"),
             ))
         };
-        let timed = query
-            .arrival
-            .run(&self.columns_for(query)?, &mut fail)
+        let timed = feed
+            .steps
+            .run(&self.columns_for(feed)?, &mut fail)
             .map_err(internal)?;
         decoded.times = to_millis(timed.batch.column(0), &self.reader.times)?;
         if timed.origins.len() < decoded.records.len() {
@@ -274,8 +256,8 @@ impl Intake for SqlIntake {
             columns.push(self.kafka_column(*column, input, &decoded.records)?);
         }
         self.rows = batch_of(&self.schema, columns, decoded.records.len()).map_err(internal)?;
-        if let Some((query, ..)) = &self.reader.clone().event_time {
-            self.time_rows(query, input, &mut decoded, out)?;
+        if let Some((feed, ..)) = &self.reader.clone().event_time {
+            self.time_rows(feed, input, &mut decoded, out)?;
         }
         Ok(decoded)
     }
@@ -287,62 +269,27 @@ impl Intake for SqlIntake {
         groups: &[Group],
         out: &mut Outbox,
     ) -> Result<()> {
-        for (index, Subscriber { stream, .. }) in self.reader.subscribers.iter().enumerate() {
-            let placed = |group: &'_ Group| match stream.window.place(group.stamp) {
-                Placement::Pane(pane) => Some(pane),
-                Placement::Late(_) | Placement::Gap => None,
+        for index in 0..self.subscriptions.len() {
+            let rows = self.columns_for(self.subscriptions[index].feed())?;
+            let order = |stamp, row: u32| input.order(stamp, decoded.records[row as usize]);
+            let letter = |row: u32, cause| {
+                Ok(input.dead_letter(decoded.records[row as usize] as usize, cause))
             };
-            let placed: Vec<_> = groups
-                .iter()
-                .filter_map(|group| Some((placed(group)?, group)))
-                .collect();
-            // With the groups one after another, the steps run once and each group is a slice.
-            let picked: Vec<u32> = placed
-                .iter()
-                .map(|(_, group)| &group.rows[..])
-                .collect::<Vec<_>>()
-                .concat();
-            let mut rows = self.columns_for(&stream.query)?;
-            if picked.len() < rows.num_rows() || !picked.is_sorted() {
-                rows = take_rows(&rows, picked.clone()).map_err(internal)?;
-            }
-            let record = |row: usize| decoded.records[picked[row] as usize];
-            let mut fail = |row, cause| {
-                out.reject(
-                    input
-                        .dead_letter(record(row) as usize, cause)
-                        .of_stream(&stream.name),
-                )
-            };
-            let result = stream
-                .query
-                .arrival
-                .run(&rows, &mut fail)
-                .map_err(internal)?;
-            let (mut first_row, mut start) = (0, 0);
-            for (pane, group) in placed {
-                let order = input.order(group.stamp, record(first_row));
-                first_row += group.rows.len();
-                let end = result
-                    .origins
-                    .partition_point(|origin| (*origin as usize) < first_row);
-                self.collectors[index].add(pane, order, result.batch.slice(start, end - start))?;
-                start = end;
-            }
+            self.subscriptions[index].deliver(rows, groups, &order, &letter, out)?;
         }
         Ok(())
     }
 
     fn held_bytes(&self) -> usize {
-        self.collectors
+        self.subscriptions
             .iter()
-            .map(|collector| collector.held_bytes())
+            .map(|subscription| subscription.collector.held_bytes())
             .sum()
     }
 
     fn flush(&mut self, out: &mut Outbox) -> Result<()> {
-        self.collectors
+        self.subscriptions
             .iter_mut()
-            .try_for_each(|collector| collector.flush(out))
+            .try_for_each(|subscription| subscription.collector.flush(out))
     }
 }

@@ -1,7 +1,7 @@
 //! GROUP BY columns to the ring's keys and back. The encodings are part of the stored format.
 
-use std::borrow::Borrow;
 use std::hash::{Hash, Hasher};
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -11,9 +11,8 @@ use arrow::compute::{can_cast_types, cast};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use datafusion::common::Result;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use smallvec::SmallVec;
 
-use crate::window::{Combiner, Key};
+use crate::window::{Interner, Key, Probe};
 
 /// The plain type that values of some SQL type are held as.
 #[derive(Debug, Clone, PartialEq)]
@@ -56,6 +55,15 @@ impl Plain {
     }
 }
 
+/// Each of `columns` as its plain type.
+pub(super) fn hold_all(plains: &[Plain], columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+    plains
+        .iter()
+        .zip(columns)
+        .map(|(plain, column)| plain.hold(column))
+        .collect()
+}
+
 /// A key made of columns, which come as their [`Plain`] types.
 pub(super) trait RowKey: Key {
     /// The slot of each of `rows` rows.
@@ -63,7 +71,7 @@ pub(super) trait RowKey: Key {
         plains: &[Plain],
         columns: &[ArrayRef],
         rows: usize,
-        combiner: &mut Combiner<Self>,
+        keys: &mut Interner<Self>,
     ) -> Vec<u32>;
     fn columns(plains: &[Plain], keys: &[&Self]) -> Vec<ArrayRef>;
 }
@@ -74,16 +82,12 @@ impl RowKey for Option<i64> {
         _: &[Plain],
         columns: &[ArrayRef],
         rows: usize,
-        combiner: &mut Combiner<Self>,
+        keys: &mut Interner<Self>,
     ) -> Vec<u32> {
         match columns {
             [] if rows == 0 => Vec::new(),
-            [] => vec![combiner.keys.intern(None); rows],
-            [column, ..] => column
-                .as_primitive::<Int64Type>()
-                .iter()
-                .map(|key| combiner.keys.intern(key))
-                .collect(),
+            [] => vec![keys.intern(None); rows],
+            [column, ..] => keys.intern_all(column.as_primitive::<Int64Type>()),
         }
     }
 
@@ -95,57 +99,170 @@ impl RowKey for Option<i64> {
     }
 }
 
-/// Columns one after another. NULL is the byte `FE`. A number is `01` and its little-endian bytes.
-/// Text is its UTF-8, then `FF` unless it is the last. UTF-8 has neither `FE` nor `FF`.
-#[derive(PartialEq, Eq)]
-pub(super) struct PackedKey(SmallVec<[u8; 16]>);
-
 const NULL: u8 = 0xFE;
 const END_OF_TEXT: u8 = 0xFF;
+
+/// The keys of many rows, one after another.
+///
+/// In a key, NULL is the byte `FE`. A number is `01` and its little-endian bytes. Text is its
+/// UTF-8, then `FF` unless it is the last column. UTF-8 has neither `FE` nor `FF`.
+pub(super) struct PackedRows {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl PackedRows {
+    pub fn new(plains: &[Plain], columns: &[ArrayRef], rows: usize) -> Self {
+        let packers: Vec<_> = plains
+            .iter()
+            .zip(columns)
+            .map(|(plain, column)| (column.nulls(), packer(plain, column)))
+            .collect();
+        let (mut bytes, mut ends) = (Vec::with_capacity(rows * 16), Vec::with_capacity(rows + 1));
+        ends.push(0);
+        for row in 0..rows {
+            let mut is_null = true;
+            for (nulls, pack) in &packers {
+                is_null = nulls.is_some_and(|nulls| nulls.is_null(row));
+                if is_null {
+                    bytes.push(NULL)
+                } else {
+                    pack(row, &mut bytes)
+                }
+            }
+            if !is_null && plains.last() == Some(&Plain::Text) {
+                bytes.pop();
+            }
+            ends.push(bytes.len());
+        }
+        Self { bytes, ends }
+    }
+
+    pub fn bytes(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.ends
+            .windows(2)
+            .map(|ends| &self.bytes[ends[0]..ends[1]])
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Packed<&[u8]>> {
+        self.ends
+            .windows(2)
+            .map(|ends| Packed::at(&self.bytes[ends[0]..], ends[1] - ends[0]))
+    }
+}
+
+/// The bytes of one key. Most fit in three words, which hash and compare without a loop or a branch.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Packed<B> {
+    /// Padded with zeros. The last byte is the length, plus one.
+    Short([u64; 2], NonZeroU64),
+    Long(B),
+}
+
+pub(super) type PackedKey = Packed<Box<[u8]>>;
+
+const SHORT_BYTES: usize = 24;
+
+impl<'a> Packed<&'a [u8]> {
+    /// The key of `length` at the start of `buffer`. Reading past it is faster than copying exactly.
+    #[inline]
+    pub fn at(buffer: &'a [u8], length: usize) -> Self {
+        const MASKS: [[u8; SHORT_BYTES]; 2] = [[0xFF; SHORT_BYTES], [0; SHORT_BYTES]];
+        if length >= SHORT_BYTES {
+            return Self::Long(&buffer[..length]);
+        }
+        let padded = || std::array::from_fn(|at| buffer.get(at).copied().unwrap_or(0));
+        let bytes: [u8; SHORT_BYTES] = buffer.first_chunk().copied().unwrap_or_else(padded);
+        let mask = &MASKS.as_flattened()[SHORT_BYTES - length..][..SHORT_BYTES];
+        let word = |at: usize| {
+            u64::from_le_bytes(bytes.as_chunks().0[at]) & u64::from_le_bytes(mask.as_chunks().0[at])
+        };
+        Self::Short(
+            [word(0), word(1)],
+            NonZeroU64::new(word(2) | (length as u64 + 1) << 56).unwrap_or(NonZeroU64::MAX),
+        )
+    }
+}
+
+impl<B: AsRef<[u8]>> Packed<B> {
+    fn with_bytes<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
+        match self {
+            Self::Short([first, second], last) => {
+                let words = [*first, *second, last.get()].map(u64::to_le_bytes);
+                read(&words.as_flattened()[..(last.get() >> 56) as usize - 1])
+            }
+            Self::Long(bytes) => read(bytes.as_ref()),
+        }
+    }
+}
+
+impl<B: AsRef<[u8]>> Hash for Packed<B> {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        match self {
+            Self::Short([first, second], last) => (first, second, last).hash(hasher),
+            Self::Long(bytes) => hasher.write(bytes.as_ref()),
+        }
+    }
+}
+
+impl Probe<PackedKey> for Packed<&[u8]> {
+    #[inline]
+    fn is(&self, key: &PackedKey) -> bool {
+        match (self, key) {
+            (Self::Short(a, last_a), Packed::Short(b, last_b)) => {
+                (a[0] ^ b[0]) | (a[1] ^ b[1]) | (last_a.get() ^ last_b.get()) == 0
+            }
+            (Self::Long(a), Packed::Long(b)) => **a == **b,
+            _ => false,
+        }
+    }
+
+    fn into_key(self) -> PackedKey {
+        match self {
+            Self::Short(words, last) => Packed::Short(words, last),
+            Self::Long(bytes) => Packed::Long(bytes.into()),
+        }
+    }
+}
+
+impl hashbrown::Equivalent<PackedKey> for Packed<&[u8]> {
+    fn equivalent(&self, key: &PackedKey) -> bool {
+        self.is(key)
+    }
+}
 
 impl RowKey for PackedKey {
     fn intern(
         plains: &[Plain],
         columns: &[ArrayRef],
         rows: usize,
-        combiner: &mut Combiner<Self>,
+        keys: &mut Interner<Self>,
     ) -> Vec<u32> {
-        if plains == [Plain::Text] {
-            let texts = columns[0].as_string::<i32>().iter();
-            return texts
-                .map(|text| {
-                    combiner
-                        .keys
-                        .intern_borrowed(text.map_or(&[NULL][..], str::as_bytes))
-                })
-                .collect();
+        if plains == [Plain::Text] && columns[0].null_count() == 0 {
+            // The column is packed as it is.
+            let texts = columns[0].as_string::<i32>();
+            let key = |ends: &[i32]| {
+                Packed::at(
+                    &texts.value_data()[ends[0] as usize..],
+                    (ends[1] - ends[0]) as usize,
+                )
+            };
+            return keys.intern_all(texts.value_offsets().windows(2).map(key));
         }
-        let packers: Vec<_> = plains
-            .iter()
-            .zip(columns)
-            .map(|(plain, column)| packer(plain, column))
-            .collect();
-        let mut key = Vec::new();
-        let slot = |row| {
-            key.clear();
-            for (column, pack) in columns.iter().zip(&packers) {
-                if column.is_null(row) {
-                    key.push(NULL)
-                } else {
-                    pack(row, &mut key)
-                }
-            }
-            let ends_in_text =
-                plains.last() == Some(&Plain::Text) && columns[columns.len() - 1].is_valid(row);
-            combiner
-                .keys
-                .intern_borrowed(&key[..key.len() - usize::from(ends_in_text)])
-        };
-        (0..rows).map(slot).collect()
+        keys.intern_all(PackedRows::new(plains, columns, rows).keys())
     }
 
     fn columns(plains: &[Plain], keys: &[&Self]) -> Vec<ArrayRef> {
-        let mut rests: Vec<&[u8]> = keys.iter().map(|key| &key.0[..]).collect();
+        let mut packed = PackedRows {
+            bytes: Vec::new(),
+            ends: vec![0],
+        };
+        for key in keys {
+            key.with_bytes(|bytes| packed.bytes.extend_from_slice(bytes));
+            packed.ends.push(packed.bytes.len());
+        }
+        let mut rests: Vec<&[u8]> = packed.bytes().collect();
         let column = |plain: &Plain| -> ArrayRef {
             let rests = rests.iter_mut();
             match plain {
@@ -228,32 +345,50 @@ fn text<'a>(rest: &mut &'a [u8]) -> Option<&'a str> {
     str::from_utf8(text).ok()
 }
 
-impl Hash for PackedKey {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.0[..].hash(hasher);
-    }
-}
-
-impl Borrow<[u8]> for PackedKey {
-    fn borrow(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl From<&[u8]> for PackedKey {
-    fn from(bytes: &[u8]) -> Self {
-        Self(SmallVec::from_slice(bytes))
-    }
-}
-
 impl Serialize for PackedKey {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&self.0)
+        self.with_bytes(|bytes| serializer.serialize_bytes(bytes))
     }
 }
 
 impl<'de> Deserialize<'de> for PackedKey {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        serde_bytes::ByteBuf::deserialize(deserializer).map(|bytes| Self::from(&bytes[..]))
+        serde_bytes::ByteBuf::deserialize(deserializer)
+            .map(|bytes| Packed::at(&bytes, bytes.len()).into_key())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_of_any_length_come_back_as_they_were() {
+        let texts: Vec<_> = (0..40)
+            .map(|length| Some("é\0x".chars().cycle().take(length).collect::<String>()))
+            .chain([None])
+            .collect();
+        let texts: ArrayRef = Arc::new(StringArray::from(texts));
+        let numbers: ArrayRef = Arc::new(Int64Array::from_iter(
+            (-2..39).map(|n| (n != 3).then_some(n)),
+        ));
+        let cases = [
+            (vec![Plain::Text], vec![texts.slice(0, 40)]),
+            (vec![Plain::Text], vec![texts.clone()]),
+            (
+                vec![Plain::Text, Plain::Int, Plain::Text],
+                vec![texts.clone(), numbers, texts],
+            ),
+        ];
+        let mut interner = Interner::with_capacity(0);
+        for (plains, columns) in cases {
+            let slots = PackedKey::intern(&plains, &columns, columns[0].len(), &mut interner);
+            let keys: Vec<_> = slots
+                .iter()
+                .map(|slot| interner.key(*slot).unwrap())
+                .collect();
+            assert_eq!(PackedKey::columns(&plains, &keys), columns);
+        }
+        assert_eq!(interner.len(), 82, "the first two cases share their keys");
     }
 }

@@ -1,10 +1,12 @@
 //! Batch times, pane boundaries and watermarks.
 
+mod calendar;
 mod duration;
 mod timeline;
 mod wall_clock;
 mod window;
 
+pub(crate) use calendar::Calendar;
 pub(crate) use duration::{describe, millis, parse_duration};
 pub use duration::{hours, milliseconds, minutes, seconds};
 pub use timeline::EventTime;
@@ -26,6 +28,7 @@ pub(crate) fn floor(time: Time, step: i64) -> Time {
 }
 
 /// The least multiple of `step` that is not before `time`.
+#[cfg(feature = "sql")]
 pub(crate) fn ceil(time: Time, step: i64) -> Time {
     floor(time + step - 1, step)
 }
@@ -33,6 +36,15 @@ pub(crate) fn ceil(time: Time, step: i64) -> Time {
 /// The batch at time *t* holds [*t* − `interval`, *t*).
 pub(crate) fn batch_of(time: Time, interval: i64) -> Time {
     floor(time, interval) + interval
+}
+
+fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+#[cfg(feature = "sql")]
+pub(crate) fn lcm(a: i64, b: i64) -> i64 {
+    (a / gcd(a, b)).saturating_mul(b).min(NEVER)
 }
 
 /// RFC 3339 in UTC, for messages.

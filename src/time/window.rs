@@ -1,6 +1,8 @@
 //! Where windows and their panes begin and end.
 
-use super::{Time, ceil, describe};
+#[cfg(feature = "sql")]
+use super::calendar::DAY;
+use super::{Calendar, DAWN, NEVER, Time, describe, gcd};
 
 /// The most panes that one window may span.
 const MAX_PANES: i64 = 1_000_000;
@@ -31,13 +33,28 @@ pub(crate) enum Placement {
     Gap,
 }
 
-/// Windows of one length, ending at each multiple of the slide since the epoch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy)]
+#[cfg_attr(
+    not(feature = "sql"),
+    expect(dead_code, reason = "only job files make the other shapes")
+)]
+enum Shape {
+    /// The last so many milliseconds.
+    Sliding(i64),
+    /// What has come so far of a tumbling window of this length.
+    Growing(i64),
+    /// Everything, less the groups that have had no row for this long.
+    Unbounded(Option<i64>),
+}
+
+/// Windows that fire at each multiple of the slide since the epoch.
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Window {
-    length: i64,
+    shape: Shape,
     slide: i64,
     pane: i64,
     takes_late: bool,
+    calendar: Calendar,
 }
 
 impl Window {
@@ -45,21 +62,24 @@ impl Window {
     pub fn new(length: i64, slide: i64, interval: i64) -> Result<Self, String> {
         Self::check("window", length, interval)?;
         Self::check("slide", slide, interval)?;
-        let pane = gcd(length, slide);
-        if length / pane > MAX_PANES {
-            return Err(format!(
-                "a window of {} that slides by {} has {} panes, over the limit of {MAX_PANES}",
-                describe(length),
-                describe(slide),
-                length / pane
-            ));
-        }
-        Ok(Self {
-            length,
-            slide,
-            pane,
+        Self {
+            shape: Shape::Sliding(length),
+            pane: gcd(length, slide),
             takes_late: false,
-        })
+            ..Self::each_batch(slide)
+        }
+        .within_limit()
+    }
+
+    fn within_limit(self) -> Result<Self, String> {
+        if self.panes() <= MAX_PANES {
+            return Ok(self);
+        }
+        Err(format!(
+            "a window of {} has {} panes, over the limit of {MAX_PANES}",
+            self.describe(),
+            self.panes()
+        ))
     }
 
     /// Checks the length of a window or a slide.
@@ -77,44 +97,99 @@ impl Window {
     /// No window: each batch by itself, with late records in the next one.
     pub fn each_batch(interval: i64) -> Self {
         Self {
-            length: interval,
+            shape: Shape::Sliding(interval),
             slide: interval,
             pane: interval,
             takes_late: true,
+            calendar: Calendar::default(),
         }
     }
 
+    /// How often it fires.
     pub fn slide(&self) -> i64 {
         self.slide
     }
 
     /// How many panes a window spans.
     pub fn panes(&self) -> i64 {
-        self.length / self.pane
+        match self.shape {
+            Shape::Sliding(length) | Shape::Growing(length) => length / self.pane,
+            Shape::Unbounded(_) => 1,
+        }
+    }
+
+    /// Whether panes never leave one by one, so that they need not be kept apart.
+    pub fn accumulates(&self) -> bool {
+        !matches!(self.shape, Shape::Sliding(_))
+    }
+
+    pub fn is_unbounded(&self) -> bool {
+        matches!(self.shape, Shape::Unbounded(_))
     }
 
     /// Numbers the pane that ends at `pane`. Neighbours differ by one.
     pub fn pane_number(&self, pane: Time) -> i64 {
-        pane.div_euclid(self.pane)
+        self.calendar.number(pane, self.pane)
     }
 
-    /// Where the window that ends at `end` begins.
-    pub fn start(&self, end: Time) -> Time {
-        end - self.length
+    /// The end of the window that fires at `time`. One that grows fires before its end too.
+    pub fn end(&self, time: Time) -> Time {
+        match self.shape {
+            Shape::Growing(length) => self.calendar.ceil(time, length),
+            _ => time,
+        }
     }
 
-    /// The first end of a window that is not before `time`.
+    /// Where the window that fires at `time` begins.
+    pub fn start(&self, time: Time) -> Time {
+        match self.shape {
+            Shape::Sliding(length) | Shape::Growing(length) => {
+                self.calendar.add(self.end(time), -length)
+            }
+            Shape::Unbounded(expiry) => expiry.map_or(DAWN, |expiry| time - expiry),
+        }
+    }
+
+    /// The first firing that is not before `time`.
     pub fn end_from(&self, time: Time) -> Time {
-        ceil(time, self.slide)
+        let next = self.calendar.ceil(time, self.slide);
+        if let Shape::Growing(_) = self.shape {
+            next.min(self.end(time))
+        } else {
+            next
+        }
     }
 
-    /// The end of the first window that `pane` is too old for.
+    /// The last firing that is not after `time`.
+    pub fn end_until(&self, time: Time) -> Time {
+        let last = self.calendar.floor(time, self.slide);
+        if let Shape::Growing(_) = self.shape {
+            last.max(self.start(time + 1))
+        } else {
+            last
+        }
+    }
+
+    /// The first firing that `pane` is too old for.
     pub fn expiry(&self, pane: Time) -> Time {
-        self.end_from(pane + self.length)
+        match self.shape {
+            Shape::Sliding(length) => self.end_from(self.calendar.add(pane, length)),
+            Shape::Growing(_) => self.end_from(self.end(pane) + 1),
+            Shape::Unbounded(_) => NEVER,
+        }
     }
 
     pub fn place(&self, stamp: Stamp) -> Placement {
-        let pane = ceil(
+        if self.accumulates() {
+            let end = self.end(stamp.batch);
+            let is_late = !self.takes_late && end < stamp.open;
+            return if is_late {
+                Placement::Late(end)
+            } else {
+                Placement::Pane(self.end_from(stamp.open))
+            };
+        }
+        let pane = self.calendar.ceil(
             if self.takes_late {
                 stamp.open
             } else {
@@ -134,16 +209,96 @@ impl Window {
 
     /// What a checkpoint compares, to tell whether stored panes still fit.
     pub fn describe(&self) -> String {
-        format!(
-            "{} sliding by {}",
-            describe(self.length),
-            describe(self.slide)
-        )
+        let slide = describe(self.slide);
+        match self.shape {
+            Shape::Sliding(length) => format!("{} sliding by {slide}", describe(length)),
+            Shape::Growing(length) => {
+                format!("{} tumbling, with results every {slide}", describe(length))
+            }
+            Shape::Unbounded(None) => format!("unbounded, sliding by {slide}"),
+            Shape::Unbounded(Some(expiry)) => format!(
+                "unbounded, sliding by {slide}, expiring after {}",
+                describe(expiry)
+            ),
+        }
     }
 }
 
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
+/// The windows that only job files have.
+#[cfg(feature = "sql")]
+impl Window {
+    /// Tumbling windows of `length` that also fire `every` so often while they are open.
+    pub fn growing(length: i64, every: i64) -> Result<Self, String> {
+        if length % every != 0 {
+            return Err(format!(
+                "the window, {}, is not a multiple of `every`, {}",
+                describe(length),
+                describe(every)
+            ));
+        }
+        Self {
+            shape: Shape::Growing(length),
+            takes_late: false,
+            ..Self::each_batch(every)
+        }
+        .within_limit()
+    }
+
+    /// Running totals, whose groups are forgotten `expire_after` their last row.
+    pub fn unbounded(slide: i64, expire_after: Option<i64>) -> Self {
+        Self {
+            shape: Shape::Unbounded(expire_after.map(|expiry| super::ceil(expiry, slide))),
+            ..Self::each_batch(slide)
+        }
+    }
+
+    pub fn expire_after(&self) -> Option<i64> {
+        if let Shape::Unbounded(expiry) = self.shape {
+            expiry
+        } else {
+            None
+        }
+    }
+
+    /// Whether each window is one batch, and holds whatever comes in it.
+    pub fn is_each_batch(&self) -> bool {
+        self.takes_late && !self.is_unbounded()
+    }
+
+    /// Whether windows end at midnight.
+    pub fn counts_days(&self) -> bool {
+        (if let Shape::Growing(length) = self.shape {
+            length
+        } else {
+            self.slide
+        }) % DAY
+            == 0
+    }
+
+    /// Has days end at midnight in `calendar`. That must be the end of a batch of `interval`.
+    pub fn in_calendar(self, calendar: Calendar, interval: i64) -> Result<Self, String> {
+        if !self.counts_days() {
+            return Ok(self);
+        }
+        let grid = calendar.grid();
+        if grid % interval != 0 {
+            return Err(format!(
+                "midnight in the job's time zone falls inside a batch of {}",
+                describe(interval)
+            ));
+        }
+        let pane = if self.pane % DAY == 0 || self.accumulates() {
+            self.pane
+        } else {
+            gcd(self.pane, grid)
+        };
+        Self {
+            calendar,
+            pane,
+            ..self
+        }
+        .within_limit()
+    }
 }
 
 #[cfg(test)]

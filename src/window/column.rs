@@ -24,6 +24,15 @@ pub(crate) trait Reduce: Send + Sync + 'static {
 
     fn reduce(&self, older: Self::State, newer: Self::State) -> Self::State;
 
+    /// Adds a pane's state to a total. A function may keep totals in a form of their own.
+    #[inline]
+    fn include(&self, total: Option<Self::State>, newest: &Self::State) -> Self::State {
+        match total {
+            Some(total) => self.reduce(total, newest.clone()),
+            None => newest.clone(),
+        }
+    }
+
     /// Takes the oldest state out of a total. `None` means that nothing is left.
     ///
     /// Law: `inverse(reduce(a, b), a)` is exactly `b`. Float addition breaks it.
@@ -85,6 +94,7 @@ type Stored<T> = Option<(T,)>;
 pub(crate) trait States: Any + Send {
     /// Grows to `len`, then merges each state of `from` into the one that `at` names for it.
     fn fold(&mut self, len: usize, at: &[u32], from: Box<dyn States>);
+    fn clear(&mut self, positions: &[u32]);
     /// Deals the states out to their `owners`, whose shares have these `sizes`.
     fn split(self: Box<Self>, owners: &[u8], sizes: &[usize]) -> Vec<Box<dyn States>>;
     fn encode(&self, bytes: &mut Vec<u8>) -> Result<()>;
@@ -138,6 +148,12 @@ impl<R: Reduce> States for Column<R> {
         self.fold_values(len, at, std::mem::take(&mut from.column_mut::<R>().values));
     }
 
+    fn clear(&mut self, positions: &[u32]) {
+        positions
+            .iter()
+            .for_each(|position| self.values[*position as usize] = None);
+    }
+
     fn split(self: Box<Self>, owners: &[u8], sizes: &[usize]) -> Vec<Box<dyn States>> {
         let column = |values| {
             Box::new(Self {
@@ -184,6 +200,11 @@ pub(crate) trait Totals: Any + Send {
     fn needs_flips(&self) -> bool;
     /// Adds the newest pane. Every slot is below `len`.
     fn enter(&mut self, len: usize, slots: &[u32], states: Box<dyn States>);
+    /// Adds states for good, without keeping them as a pane.
+    fn absorb(&mut self, len: usize, slots: &[u32], states: Box<dyn States>);
+    /// Takes back states that were absorbed, in any order. Only for a commutative inverse.
+    #[cfg(feature = "sql")]
+    fn retract(&mut self, slots: &[u32], states: Box<dyn States>);
     /// Takes the oldest pane out. Without an inverse, it must have been flipped.
     fn leave(&mut self, slots: &[u32]);
     /// Moves part of a pane from the back stack to the front. Panes come newest first.
@@ -226,6 +247,13 @@ impl<R: Reduce> Running<R> {
         merge(&*self.reduce, self.front[slot as usize].clone(), back)
     }
 
+    /// The same without a copy, for a function that has an inverse.
+    #[cfg(feature = "sql")]
+    pub fn peek(&self, slot: u32) -> Option<&R::State> {
+        debug_assert!(R::INVERTIBLE);
+        self.back[slot as usize].as_ref()
+    }
+
     fn stacks(&mut self) -> impl Iterator<Item = &mut Vec<Option<R::State>>> {
         std::iter::once(&mut self.back).chain((!R::INVERTIBLE).then_some(&mut self.front))
     }
@@ -240,10 +268,24 @@ impl<R: Reduce> Totals for Running<R> {
         self.stacks().for_each(|stack| stack.resize(len, None));
         let states = std::mem::take(&mut states.column_mut::<R>().values);
         for (slot, state) in slots.iter().zip(&states) {
-            let back = &mut self.back[*slot as usize];
-            *back = merge(&*self.reduce, back.take(), state.clone());
+            if let Some(state) = state {
+                let back = &mut self.back[*slot as usize];
+                *back = Some(self.reduce.include(back.take(), state));
+            }
         }
         self.panes.push_back(states);
+    }
+
+    fn absorb(&mut self, len: usize, slots: &[u32], states: Box<dyn States>) {
+        self.enter(len, slots, states);
+        self.panes.pop_back();
+    }
+
+    #[cfg(feature = "sql")]
+    fn retract(&mut self, slots: &[u32], mut states: Box<dyn States>) {
+        self.panes
+            .push_front(std::mem::take(&mut states.column_mut::<R>().values));
+        self.leave(slots);
     }
 
     fn leave(&mut self, slots: &[u32]) {

@@ -1,12 +1,13 @@
 //! Aggregates per key over the panes in a window.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
+use super::expiry::{self, Seen};
 use super::interner::Interner;
 use super::stagger::Stagger;
 use super::{Key, KeyedLayout, Partial, Store, Totals};
 use crate::Result;
-use crate::time::Window;
+use crate::time::{Time, Window};
 
 /// Below this many slots, unused ones are not worth giving back.
 const LEAST_SLOTS_TO_SHRINK: usize = 8192;
@@ -41,6 +42,11 @@ pub(crate) struct KeyedStore<K> {
     /// Slots that lost their last pane in this slide. They stay until it ends, as most come back.
     emptied: Vec<u32>,
     changes: Option<Changes>,
+    /// Whether panes are added to the totals for good. Each key then counts as being in one pane.
+    accumulates: bool,
+    expire_after: Option<i64>,
+    /// Each key once, under the earliest time at which it can expire.
+    deadlines: BTreeMap<Time, Vec<u32>>,
 }
 
 /// The slots whose totals may differ from what was last read.
@@ -66,9 +72,16 @@ impl<K: Key> KeyedStore<K> {
             usage: Vec::new(),
             totals,
             panes: VecDeque::new(),
-            stagger: Stagger::new(if flips { window.panes() } else { 1 }),
+            stagger: Stagger::new(if flips && !window.accumulates() {
+                window.panes()
+            } else {
+                1
+            }),
             emptied: Vec::new(),
             changes: None,
+            accumulates: window.accumulates(),
+            expire_after: layout.expire_after,
+            deadlines: BTreeMap::new(),
         }
     }
 
@@ -164,10 +177,10 @@ impl<K: Key> KeyedStore<K> {
         sorted
     }
 
-    /// Counts a pane out of its keys, and forgets the totals of those that are left with none.
-    fn count_out(&mut self, pane: &Pane) {
+    /// Counts a pane out of the keys in `slots`, and forgets the totals of those that are left with none.
+    fn count_out(&mut self, slots: &[u32]) {
         let already = self.emptied.len();
-        for slot in &pane.slots {
+        for slot in slots {
             let usage = &mut self.usage[*slot as usize];
             usage.panes -= 1;
             if usage.panes == 0 {
@@ -177,7 +190,49 @@ impl<K: Key> KeyedStore<K> {
         self.totals
             .iter_mut()
             .for_each(|totals| totals.forget(&self.emptied[already..]));
-        self.note_changes(&pane.slots);
+        self.note_changes(slots);
+    }
+
+    /// When the key in `slot` first and last had a row.
+    fn span(&self, slot: u32) -> Option<(Time, Time)> {
+        let is_held = self.usage[slot as usize].panes > 0;
+        self.totals
+            .last()
+            .filter(|_| is_held)?
+            .running::<Seen>()
+            .total(slot)
+    }
+
+    fn absorb(&mut self, mut part: Partial<K>) {
+        let slots = self.keys.intern_all(part.keys);
+        self.usage.resize(self.keys.slots(), UNUSED);
+        if let Some(expire_after) = self.expire_after {
+            // Only a restart brings a key's rows from both sides of a lapse together.
+            let lapsed = expiry::lapsed(
+                &slots,
+                &mut part.columns,
+                |slot| self.span(slot),
+                expire_after,
+            );
+            self.totals
+                .iter_mut()
+                .for_each(|totals| totals.forget(&lapsed));
+            for (slot, span) in slots.iter().zip(expiry::spans(&mut part.columns)) {
+                if let (0, Some((_, last))) = (self.usage[*slot as usize].panes, span) {
+                    self.deadlines
+                        .entry(*last + expire_after)
+                        .or_default()
+                        .push(*slot);
+                }
+            }
+        }
+        slots
+            .iter()
+            .for_each(|slot| self.usage[*slot as usize].panes = 1);
+        for (totals, states) in self.totals.iter_mut().zip(part.columns) {
+            totals.absorb(self.keys.slots(), &slots, states);
+        }
+        self.note_changes(&slots);
     }
 
     /// Gives back the memory of a past peak. Keys keep their flip groups, so panes stay sorted.
@@ -204,7 +259,8 @@ impl<K: Key> KeyedStore<K> {
         moves
             .iter()
             .for_each(|(old, new)| self.usage[*new as usize] = usage[*old as usize]);
-        for slot in self.panes.iter_mut().flat_map(|pane| &mut pane.slots) {
+        let in_panes = self.panes.iter_mut().flat_map(|pane| &mut pane.slots);
+        for slot in in_panes.chain(self.deadlines.values_mut().flatten()) {
             *slot = new_slots[*slot as usize];
         }
         if let Some(changes) = &mut self.changes {
@@ -221,6 +277,10 @@ impl<K: Key> Store for KeyedStore<K> {
     type Layout = KeyedLayout<K>;
 
     fn enter(&mut self, layout: &Self::Layout, number: i64, parts: Vec<Partial<K>>) -> Result<()> {
+        if self.accumulates {
+            parts.into_iter().for_each(|part| self.absorb(part));
+            return Ok(());
+        }
         if let Some(newest) = self.panes.back().map(|pane| pane.number) {
             self.flip(|stagger, group| stagger.turn_between(group, newest, number));
         }
@@ -228,7 +288,7 @@ impl<K: Key> Store for KeyedStore<K> {
             .into_iter()
             .map(|part| (part.keys, part.columns))
             .unzip();
-        let intern = |keys: Vec<K>| keys.into_iter().map(|key| self.keys.intern(key)).collect();
+        let intern = |keys: Vec<K>| self.keys.intern_all(keys);
         let part_slots: Vec<Vec<u32>> = keys.into_iter().map(intern).collect();
         self.usage.resize(self.keys.slots(), UNUSED);
 
@@ -253,13 +313,19 @@ impl<K: Key> Store for KeyedStore<K> {
     }
 
     fn leave(&mut self, panes: usize) {
+        if self.accumulates {
+            if panes > 0 {
+                self.count_out(&self.slots().collect::<Vec<_>>());
+            }
+            return;
+        }
         if panes == self.panes.len() {
             self.totals
                 .iter_mut()
                 .for_each(|totals| totals.drop_panes());
             std::mem::take(&mut self.panes)
                 .iter()
-                .for_each(|pane| self.count_out(pane));
+                .for_each(|pane| self.count_out(&pane.slots));
             return;
         }
         for _ in 0..panes {
@@ -269,16 +335,35 @@ impl<K: Key> Store for KeyedStore<K> {
             self.totals
                 .iter_mut()
                 .for_each(|totals| totals.leave(&pane.slots));
-            self.count_out(&pane);
+            self.count_out(&pane.slots);
         }
     }
 
-    fn settle(&mut self) {
-        for slot in std::mem::take(&mut self.emptied) {
-            if self.usage[slot as usize].panes == 0 {
-                self.keys.release(slot);
+    fn expire(&mut self, end: Time) -> bool {
+        let Some(expire_after) = self.expire_after else {
+            return false;
+        };
+        let mut expired = Vec::new();
+        while let Some(due) = self.deadlines.first_entry().filter(|due| *due.key() <= end) {
+            for slot in due.remove() {
+                match self
+                    .span(slot)
+                    .map(|(_, last)| last + expire_after)
+                    .filter(|deadline| *deadline > end)
+                {
+                    Some(deadline) => self.deadlines.entry(deadline).or_default().push(slot),
+                    None => expired.push(slot),
+                }
             }
         }
+        self.count_out(&expired);
+        !self.deadlines.is_empty()
+    }
+
+    fn settle(&mut self) {
+        let mut emptied = std::mem::take(&mut self.emptied);
+        emptied.retain(|slot| self.usage[*slot as usize].panes == 0);
+        self.keys.release(&emptied);
         // At worst every key is in one group, so this much slack is sure to be worth a shrink.
         let slack = 4.max(2 * self.stagger.groups());
         if self.keys.slots() > LEAST_SLOTS_TO_SHRINK.max(self.keys.len() * slack) {

@@ -4,12 +4,15 @@
 //! in the window: [`KeyedStore`] keeps aggregates per key, and [`RowStore`] keeps whole rows.
 
 mod column;
+mod expiry;
 mod interner;
 mod keyed;
 mod partial;
 mod ring;
 mod rows;
 mod stagger;
+#[cfg(feature = "sql")]
+mod standings;
 #[cfg(test)]
 mod tests;
 #[cfg(any(feature = "sql", test))]
@@ -17,9 +20,13 @@ mod top;
 
 pub(crate) use column::{Aggregate, Column, Reduce, States, Totals};
 pub(crate) use interner::Key;
+#[cfg(feature = "sql")]
+pub(crate) use interner::{Interner, Probe};
 pub(crate) use keyed::KeyedStore;
 pub(crate) use partial::{Combiner, KeyedLayout, Partial};
 pub(crate) use ring::{Firing, Frontier, Layout, Ring, Store};
 pub(crate) use rows::RowStore;
+#[cfg(feature = "sql")]
+pub(crate) use standings::Standings;
 #[cfg(any(feature = "sql", test))]
 pub(crate) use top::Leaders;

@@ -4,14 +4,37 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::column::deal;
-use super::interner::Interner;
-use super::{Aggregate, Key, Layout, States};
+use super::expiry::{self, Seen};
+use super::interner::{BLOCK, Interner};
+use super::{Aggregate, Key, Layout, Reduce, States};
 use crate::{Result, state};
 
 /// Distinct keys, and a column of states for each aggregate.
 pub(crate) struct Partial<K> {
     pub keys: Vec<K>,
     pub columns: Vec<Box<dyn States>>,
+}
+
+impl<K> Partial<K> {
+    /// One share for each of `instances`, given the owner of each key.
+    fn deal(self, owners: &[u8], instances: usize) -> Vec<Self> {
+        let mut sizes = vec![0; instances];
+        owners.iter().for_each(|owner| sizes[*owner as usize] += 1);
+        let keys = deal(self.keys, owners, &sizes);
+        let mut shares: Vec<_> = keys
+            .into_iter()
+            .map(|keys| Partial {
+                keys,
+                columns: Vec::new(),
+            })
+            .collect();
+        for column in self.columns {
+            for (share, states) in shares.iter_mut().zip(column.split(owners, &sizes)) {
+                share.columns.push(states);
+            }
+        }
+        shares
+    }
 }
 
 /// A [`Partial`] that is still taking records.
@@ -28,6 +51,22 @@ impl<K: Key> Combiner<K> {
         }
     }
 
+    /// Reduces each of `pairs` into its key's state in the first column, and empties `pairs`.
+    #[inline]
+    pub fn add_pairs<R: Reduce>(&mut self, pairs: &mut Vec<(K, R::State)>) {
+        let column = self.columns[0].column_mut::<R>();
+        let mut pairs = pairs.drain(..);
+        while pairs.len() > 0 {
+            let keys = pairs.as_slice().iter().map(|(key, _)| key);
+            let hashes = self
+                .keys
+                .warm(keys, |slot| column.values[slot as usize].is_some());
+            for ((key, value), hash) in pairs.by_ref().take(BLOCK).zip(hashes) {
+                column.add(self.keys.intern_hashed(hash, key), value);
+            }
+        }
+    }
+
     /// Roughly the memory in use.
     pub fn bytes(&self) -> usize {
         self.keys.len() * row_bytes::<K>(&self.columns)
@@ -41,6 +80,8 @@ fn row_bytes<K>(columns: &[Box<dyn States>]) -> usize {
 /// The [`Layout`] of [`Partial`]s that hold some aggregates.
 pub(crate) struct KeyedLayout<K> {
     pub(super) aggregates: Vec<Arc<dyn Aggregate>>,
+    /// How long after its last row a key is forgotten. If ever, the last aggregate is [`Seen`].
+    pub(super) expire_after: Option<i64>,
     key: PhantomData<fn() -> K>,
 }
 
@@ -48,8 +89,30 @@ impl<K: Key> KeyedLayout<K> {
     pub fn new(aggregates: Vec<Arc<dyn Aggregate>>) -> Self {
         Self {
             aggregates,
+            expire_after: None,
             key: PhantomData,
         }
+    }
+
+    /// Has keys forgotten this long after their last row. Parts must then go through [`KeyedLayout::seal`].
+    #[cfg(feature = "sql")]
+    pub fn expiring(mut self, expire_after: Option<i64>) -> Self {
+        self.aggregates
+            .extend(expire_after.map(|_| Arc::new(Seen) as _));
+        Self {
+            expire_after,
+            ..self
+        }
+    }
+
+    /// Finishes a combiner whose rows are of `pane`.
+    #[cfg(feature = "sql")]
+    pub fn seal(&self, combiner: Combiner<K>, pane: crate::time::Time) -> Partial<K> {
+        let mut part = combiner.finish();
+        if self.expire_after.is_some() {
+            *expiry::spans(&mut part.columns) = vec![Some((pane, pane)); part.keys.len()];
+        }
+        part
     }
 
     pub fn combiner(&self, capacity: usize) -> Combiner<K> {
@@ -76,37 +139,39 @@ impl<K: Key> Layout for KeyedLayout<K> {
 
     fn merge(&self, parts: Vec<Partial<K>>) -> Result<Partial<K>> {
         let mut all = self.combiner(parts.iter().map(|part| part.keys.len()).max().unwrap_or(0));
-        for part in parts {
-            let slots: Vec<u32> = part
-                .keys
-                .into_iter()
-                .map(|key| all.keys.intern(key))
-                .collect();
+        for mut part in parts {
+            let slots = all.keys.intern_all(part.keys);
+            if let Some(expire_after) = self.expire_after {
+                let known = expiry::spans(&mut all.columns);
+                let span = |slot: u32| known.get(slot as usize).copied().flatten();
+                let lapsed = expiry::lapsed(&slots, &mut part.columns, span, expire_after);
+                all.columns
+                    .iter_mut()
+                    .for_each(|column| column.clear(&lapsed));
+            }
             for (column, from) in all.columns.iter_mut().zip(part.columns) {
                 column.fold(all.keys.len(), &slots, from);
             }
         }
-        Ok(all.finish())
+        let mut all = all.finish();
+        let Some(expire_after) = self.expire_after else {
+            return Ok(all);
+        };
+        let lasts: Vec<_> = expiry::spans(&mut all.columns)
+            .iter()
+            .map(|span| span.map(|(_, last)| last))
+            .collect();
+        let horizon = lasts
+            .iter()
+            .max()
+            .and_then(|newest| Some((*newest)? - expire_after));
+        let has_expired: Vec<u8> = lasts.iter().map(|last| u8::from(*last < horizon)).collect();
+        Ok(all.deal(&has_expired, 2).swap_remove(0))
     }
 
     fn split(&self, part: Partial<K>, instances: usize) -> Result<Vec<Partial<K>>> {
         let owners = state::owners(part.keys.iter(), instances)?;
-        let mut sizes = vec![0; instances];
-        owners.iter().for_each(|owner| sizes[*owner as usize] += 1);
-        let keys = deal(part.keys, &owners, &sizes);
-        let mut shares: Vec<_> = keys
-            .into_iter()
-            .map(|keys| Partial {
-                keys,
-                columns: Vec::new(),
-            })
-            .collect();
-        for column in part.columns {
-            for (share, states) in shares.iter_mut().zip(column.split(&owners, &sizes)) {
-                share.columns.push(states);
-            }
-        }
-        Ok(shares)
+        Ok(part.deal(&owners, instances))
     }
 
     fn encode(&self, part: &Partial<K>) -> Result<Vec<u8>> {

@@ -39,6 +39,11 @@ pub(crate) trait Store: Send + Sized + 'static {
     -> Result<()>;
     /// Takes the oldest `panes` out.
     fn leave(&mut self, panes: usize);
+    /// In an unbounded window, forgets the groups that have expired by `end`, and says whether any
+    /// that may yet expire are left.
+    fn expire(&mut self, _end: Time) -> bool {
+        false
+    }
     /// Ends a slide.
     fn settle(&mut self) {}
 }
@@ -77,6 +82,8 @@ pub(crate) struct Ring<S: Store> {
     open: BTreeMap<Time, OpenPane<PartOf<S>>>,
     /// The ends of the panes in `store`, oldest first.
     entered: VecDeque<Time>,
+    /// Whether an unbounded window has groups that will expire.
+    is_expiring: bool,
     frontier: Frontier,
 }
 
@@ -100,6 +107,7 @@ impl<S: Store> Ring<S> {
             store,
             open: BTreeMap::new(),
             entered: VecDeque::new(),
+            is_expiring: false,
             frontier,
         }
     }
@@ -140,14 +148,21 @@ impl<S: Store> Ring<S> {
             .entered
             .back()
             .is_some_and(|pane| *pane > self.window.start(next));
-        if holds_a_pane {
-            return Some(next);
-        }
         let filled = self
             .open
             .keys()
             .next()
             .map(|pane| self.window.end_from(*pane).max(next));
+        if holds_a_pane || self.is_expiring {
+            // When no more rows can come, a window that only accumulates has nothing new until its end.
+            let end = self.window.end(next);
+            return match filled {
+                _ if !(self.frontier.ended && self.window.accumulates()) => Some(next),
+                None if self.window.is_unbounded() => None,
+                Some(filled) if filled <= end => Some(next),
+                _ => Some(end),
+            };
+        }
         let empty = match self.firing {
             Firing::NeverEmpty => None,
             Firing::EmptyAfter(_) if self.frontier.ended && filled.is_none() => None,
@@ -177,7 +192,7 @@ impl<S: Store> Ring<S> {
 
     /// Enters the panes of the last window that fired. They are open only after a restart.
     fn restore_panes(&mut self) -> Result<()> {
-        let fired = self.window.end_from(self.frontier.closed + 1) - self.window.slide();
+        let fired = self.window.end_until(self.frontier.closed);
         if self.open.keys().next().is_some_and(|pane| *pane <= fired) {
             self.slide_to(fired)?;
         }
@@ -189,7 +204,9 @@ impl<S: Store> Ring<S> {
             .entered
             .partition_point(|pane| *pane <= self.window.start(end));
         self.entered.drain(..leaving);
-        self.store.leave(leaving);
+        if !self.window.is_unbounded() {
+            self.store.leave(leaving);
+        }
         while let Some(entry) = self.open.first_entry().filter(|entry| *entry.key() <= end) {
             let (pane, OpenPane { mut parts, .. }) = entry.remove_entry();
             parts.sort_by_key(|(order, _)| *order);
@@ -197,6 +214,10 @@ impl<S: Store> Ring<S> {
             self.store
                 .enter(&self.layout, self.window.pane_number(pane), parts)?;
             self.entered.push_back(pane);
+        }
+        if self.window.is_unbounded() {
+            self.entered.drain(..self.entered.len().saturating_sub(1));
+            self.is_expiring = self.store.expire(end);
         }
         self.store.settle();
         Ok(())

@@ -27,11 +27,6 @@ impl Leaders {
         }
     }
 
-    /// Forgets every slot.
-    pub fn clear(&mut self) {
-        *self = Self::new(self.wanted);
-    }
-
     /// Sets the rank of `slot`. `None` takes it out of the race.
     #[inline]
     pub fn rank(&mut self, slot: u32, rank: Option<u64>) {

@@ -15,10 +15,16 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
 
-pub(super) type Formula = Arc<dyn PhysicalExpr>;
+use super::join::Probing;
+
+pub(in crate::sql) type Formula = Arc<dyn PhysicalExpr>;
 
 /// Compiles `expr` with arithmetic that fails rather than wraps around.
-pub(super) fn compile(state: &SessionState, expr: &Expr, schema: &DFSchema) -> Result<Formula> {
+pub(in crate::sql) fn compile(
+    state: &SessionState,
+    expr: &Expr,
+    schema: &DFSchema,
+) -> Result<Formula> {
     let checked = state
         .create_physical_expr(expr.clone(), schema)?
         .transform_up(|formula| {
@@ -33,19 +39,21 @@ pub(super) fn compile(state: &SessionState, expr: &Expr, schema: &DFSchema) -> R
     Ok(checked.data)
 }
 
-pub(super) fn evaluate(formula: &Formula, batch: &RecordBatch) -> Result<ArrayRef> {
+pub(in crate::sql) fn evaluate(formula: &Formula, batch: &RecordBatch) -> Result<ArrayRef> {
     formula.evaluate(batch)?.into_array(batch.num_rows())
 }
 
 /// A schema in which every column may hold NULL.
-pub(super) fn schema_of<'a>(columns: impl IntoIterator<Item = (&'a str, DataType)>) -> SchemaRef {
+pub(in crate::sql) fn schema_of<'a>(
+    columns: impl IntoIterator<Item = (&'a str, DataType)>,
+) -> SchemaRef {
     let field = |(name, data_type)| Field::new(name, data_type, true);
     Arc::new(Schema::new(
         columns.into_iter().map(field).collect::<Vec<_>>(),
     ))
 }
 
-pub(super) fn loose(schema: &DFSchema) -> SchemaRef {
+pub(in crate::sql) fn loose(schema: &DFSchema) -> SchemaRef {
     schema_of(
         schema
             .fields()
@@ -55,7 +63,7 @@ pub(super) fn loose(schema: &DFSchema) -> SchemaRef {
 }
 
 /// A batch that may have no columns.
-pub(super) fn batch_of(
+pub(in crate::sql) fn batch_of(
     schema: &SchemaRef,
     columns: Vec<ArrayRef>,
     rows: usize,
@@ -70,7 +78,20 @@ pub(super) fn batch_of(
     )?)
 }
 
-pub(super) fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBatch> {
+/// Joins batches whose columns have the types of `schema`, under any names.
+pub(in crate::sql) fn concat<'a>(
+    schema: &SchemaRef,
+    parts: impl Iterator<Item = &'a RecordBatch> + Clone,
+) -> Result<RecordBatch> {
+    let rows = parts.clone().map(RecordBatch::num_rows).sum();
+    batch_of(
+        schema,
+        concat_batches(schema, parts)?.columns().to_vec(),
+        rows,
+    )
+}
+
+pub(in crate::sql) fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBatch> {
     if batch.num_columns() == 0 {
         return batch_of(&batch.schema(), Vec::new(), rows.len());
     }
@@ -78,22 +99,24 @@ pub(super) fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBat
 }
 
 #[derive(Clone)]
-pub(super) enum Step {
+pub(in crate::sql) enum Step {
     Filter(Formula),
     Project(Vec<Formula>, SchemaRef),
     /// Gives a row for each item of the list in this column.
     Explode(usize, SchemaRef),
+    /// Joins each row to those of a table, or of a join's other side.
+    Probe(Arc<dyn Probing>),
 }
 
 /// Rows, and for each the row of the input that it came from. Those never decrease.
-pub(super) struct Traced {
+pub(in crate::sql) struct Traced {
     pub batch: RecordBatch,
     pub origins: Vec<u32>,
 }
 
 /// Steps that work on each row by itself.
 #[derive(Clone)]
-pub(super) struct Steps {
+pub(in crate::sql) struct Steps {
     pub steps: Vec<Step>,
     /// The schema of what they give.
     pub schema: SchemaRef,
@@ -112,11 +135,21 @@ impl Steps {
             .flat_map(|piece| &piece.origins)
             .copied()
             .collect();
-        let batch = concat_batches(&self.schema, pieces.iter().map(|piece| &piece.batch))?;
         Ok(Traced {
-            batch: batch_of(&self.schema, batch.columns().to_vec(), origins.len())?,
+            batch: concat(&self.schema, pieces.iter().map(|piece| &piece.batch))?,
             origins,
         })
+    }
+
+    /// Like [`Steps::run`], for rows that are known by their content alone.
+    pub fn run_or_reject(
+        &self,
+        batch: &RecordBatch,
+        reject: &mut super::Reject<'_>,
+    ) -> Result<RecordBatch> {
+        Ok(self
+            .run(batch, &mut |row, cause| reject(&batch.slice(row, 1), cause))?
+            .batch)
     }
 
     /// DataFusion fails a whole batch for one row, so slices are tried until that row is alone.
@@ -159,7 +192,7 @@ impl Steps {
 }
 
 impl Step {
-    fn apply(&self, Traced { batch, origins }: Traced) -> Result<Traced> {
+    pub(super) fn apply(&self, Traced { batch, origins }: Traced) -> Result<Traced> {
         match self {
             Self::Filter(predicate) => {
                 let keep = arrow::compute::cast(&evaluate(predicate, &batch)?, &DataType::Boolean)?;
@@ -182,6 +215,17 @@ impl Step {
                 Ok(Traced {
                     batch: batch_of(schema, columns, origins.len())?,
                     origins,
+                })
+            }
+            Self::Probe(other) => {
+                let joined = other.probe(&batch)?;
+                Ok(Traced {
+                    origins: joined
+                        .origins
+                        .iter()
+                        .map(|row| origins[*row as usize])
+                        .collect(),
+                    ..joined
                 })
             }
             Self::Explode(column, schema) => {
@@ -230,56 +274,34 @@ impl Step {
     }
 }
 
-/// ORDER BY and LIMIT. Ties break by the remaining columns, so parallelism changes nothing.
-#[derive(Clone)]
-pub(super) struct Ordering {
-    /// Columns, and their directions.
-    pub keys: Vec<(usize, SortOptions)>,
-    pub skip: usize,
-    pub fetch: Option<usize>,
-}
-
-impl Ordering {
-    /// How many of the first rows matter.
-    pub fn wanted(&self) -> Option<usize> {
-        self.fetch.map(|fetch| fetch.saturating_add(self.skip))
+/// The first `wanted` rows by `keys`, which are columns and their directions.
+///
+/// Ties break by the remaining columns, so that parallelism changes nothing.
+pub(in crate::sql) fn sort(
+    batch: &RecordBatch,
+    keys: &[(usize, SortOptions)],
+    wanted: Option<usize>,
+) -> Result<RecordBatch> {
+    let wanted = wanted.map(|wanted| wanted.min(batch.num_rows()));
+    let rest = (0..batch.num_columns()).map(|column| {
+        (
+            column,
+            SortOptions {
+                descending: false,
+                nulls_first: false,
+            },
+        )
+    });
+    let sort_column = |(column, options)| SortColumn {
+        values: batch.column(column).clone(),
+        options: Some(options),
+    };
+    let columns: Vec<_> = keys.iter().copied().chain(rest).map(sort_column).collect();
+    if columns.is_empty() || batch.num_rows() == 0 {
+        return Ok(batch.slice(0, wanted.unwrap_or(batch.num_rows())));
     }
-
-    /// The first rows that matter, in order.
-    pub fn first(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let wanted = self.wanted().map(|wanted| wanted.min(batch.num_rows()));
-        let rest = (0..batch.num_columns()).map(|column| {
-            (
-                column,
-                SortOptions {
-                    descending: false,
-                    nulls_first: false,
-                },
-            )
-        });
-        let sort_column = |(column, options)| SortColumn {
-            values: batch.column(column).clone(),
-            options: Some(options),
-        };
-        let columns: Vec<_> = self
-            .keys
-            .iter()
-            .copied()
-            .chain(rest)
-            .map(sort_column)
-            .collect();
-        if columns.is_empty() || batch.num_rows() == 0 {
-            return Ok(batch.slice(0, wanted.unwrap_or(batch.num_rows())));
-        }
-        Ok(take_record_batch(
-            batch,
-            &lexsort_to_indices(&columns, wanted)?,
-        )?)
-    }
-
-    pub fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let first = self.first(batch)?;
-        let skip = self.skip.min(first.num_rows());
-        Ok(first.slice(skip, first.num_rows() - skip))
-    }
+    Ok(take_record_batch(
+        batch,
+        &lexsort_to_indices(&columns, wanted)?,
+    )?)
 }

@@ -1,0 +1,80 @@
+//! `[tables.NAME]`.
+
+use super::{is_same, named, not_yet};
+use crate::engine::Source;
+use crate::runtime::Section;
+use crate::sql::{Catalog, Derived};
+
+/// A table that holds a stream's result. Its columns are known only once that stream is planned.
+pub(super) struct StreamTable<'a> {
+    pub name: &'a str,
+    pub from: String,
+    pub section: Section<'a>,
+}
+
+#[derive(Default)]
+pub(super) struct Tables<'a> {
+    /// What fills each table of a file or a topic.
+    pub loaders: Vec<(&'a str, Box<dyn Source>)>,
+    pub of_streams: Vec<StreamTable<'a>>,
+    pub broken: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    File,
+    Kafka,
+    Stream,
+    Postgres,
+}
+
+pub(super) fn read<'a>(root: &Section<'a>, catalog: &mut Catalog) -> Tables<'a> {
+    let mut tables = Tables::default();
+    for (name, section) in named(root, "tables") {
+        if catalog.relation(name).is_some()
+            || tables
+                .of_streams
+                .iter()
+                .any(|other| is_same(other.name, name))
+        {
+            section.complain(
+                "",
+                format!("a source or another table is called `{name}`"),
+                "rename one of them",
+            );
+        }
+        let kinds = [
+            ("file", Kind::File),
+            ("kafka", Kind::Kafka),
+            ("stream", Kind::Stream),
+            ("postgres", Kind::Postgres),
+        ];
+        match section.require("type", "\"file\"").choice("type", &kinds) {
+            Some(Kind::Stream) => {
+                if let Some(from) = section.require("from", "\"STREAM\"").text("from") {
+                    section.finish();
+                    tables.of_streams.push(StreamTable {
+                        name,
+                        from,
+                        section,
+                    });
+                    continue;
+                }
+            }
+            Some(Kind::Postgres) => not_yet(&section, "type", "a PostgreSQL table"),
+            Some(kind) => {
+                if let Some((table, loader)) =
+                    super::loaders::read(&section, catalog, kind == Kind::Kafka)
+                {
+                    catalog.add(name, &table.rows().schema(), Derived::Table(table));
+                    tables.loaders.push((name, loader));
+                    section.finish();
+                    continue;
+                }
+            }
+            None => {}
+        }
+        tables.broken.push(name.to_owned());
+    }
+    tables
+}

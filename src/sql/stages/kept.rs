@@ -1,0 +1,211 @@
+//! A ring of rows that are kept whole.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use serde_bytes::{ByteBuf, Bytes};
+
+use super::results::{Rows, Sender};
+use super::subscriber::Collector;
+use crate::Result;
+use crate::engine::{Emit, Inlet, Outbox};
+use crate::sql::eval::steps::{concat, take_rows};
+use crate::sql::internal;
+use crate::sql::keys::{PackedRows, Plain, hold_all};
+use crate::sql::plan::{Core, Split};
+use crate::state::{self, Order};
+use crate::time::Time;
+use crate::window::{Layout, RowStore};
+
+/// Batches, each with the port of the ring that it is for.
+pub(super) type Ported = Vec<(usize, RecordBatch)>;
+
+pub(super) fn batch_bytes(batch: &RecordBatch) -> usize {
+    batch
+        .columns()
+        .iter()
+        .map(|column| column.to_data().get_slice_memory_size().unwrap_or(0))
+        .sum()
+}
+
+pub(super) fn encode_ipc(batch: &RecordBatch) -> Result<Vec<u8>> {
+    let mut writer = StreamWriter::try_new(Vec::new(), &batch.schema()).map_err(internal)?;
+    writer.write(batch).map_err(internal)?;
+    writer.into_inner().map_err(internal)
+}
+
+pub(super) fn decode_ipc(bytes: &[u8]) -> Result<RecordBatch> {
+    let batch = StreamReader::try_new(bytes, None).map_err(internal)?.next();
+    batch
+        .ok_or_else(|| internal("stored rows are cut short"))?
+        .map_err(internal)
+}
+
+/// The keys of a join's rows, which are their last columns.
+pub(super) fn join_keys(plains: &[Plain], rows: &RecordBatch) -> Result<PackedRows> {
+    let keys =
+        hold_all(plains, &rows.columns()[rows.num_columns() - plains.len()..]).map_err(internal)?;
+    Ok(PackedRows::new(plains, &keys, rows.num_rows()))
+}
+
+/// The [`Layout`] of kept rows. They are stored as pairs of a port and an Arrow IPC stream.
+pub(super) struct PortsLayout {
+    pub schemas: Vec<SchemaRef>,
+    /// The types of the keys, if the rows are the sides of a join.
+    keys: Vec<Plain>,
+}
+
+impl PortsLayout {
+    pub fn new(split: &Split) -> Self {
+        let schemas = split
+            .feeds
+            .chunk_by(|a, b| a.port == b.port)
+            .map(|feeds| feeds[0].steps.schema.clone())
+            .collect();
+        Self {
+            schemas,
+            keys: if let Core::Pairs(keys, _) = &split.core {
+                keys.clone()
+            } else {
+                Vec::new()
+            },
+        }
+    }
+}
+
+/// One batch for each of `schemas`.
+pub(super) fn by_port<'a>(
+    schemas: &[SchemaRef],
+    parts: impl Iterator<Item = &'a (usize, RecordBatch)> + Clone,
+) -> Result<Vec<RecordBatch>> {
+    let join = |(port, schema)| {
+        concat(
+            schema,
+            parts
+                .clone()
+                .filter(|(of, _)| *of == port)
+                .map(|(_, rows)| rows),
+        )
+    };
+    schemas
+        .iter()
+        .enumerate()
+        .map(join)
+        .collect::<Result<_, _>>()
+        .map_err(internal)
+}
+
+impl Layout for PortsLayout {
+    type Part = Ported;
+
+    fn bytes(&self, part: &Ported) -> usize {
+        part.iter().map(|(_, rows)| batch_bytes(rows)).sum()
+    }
+
+    fn merge(&self, parts: Vec<Ported>) -> Result<Ported> {
+        let ports = by_port(&self.schemas, parts.iter().flatten())?;
+        Ok(ports
+            .into_iter()
+            .enumerate()
+            .filter(|(_, rows)| rows.num_rows() > 0)
+            .collect())
+    }
+
+    fn split(&self, part: Ported, instances: usize) -> Result<Vec<Ported>> {
+        let mut shares = vec![Vec::new(); instances];
+        for (port, rows) in part {
+            let keys = join_keys(&self.keys, &rows)?;
+            let keys: Vec<_> = keys.bytes().map(Bytes::new).collect();
+            let mut picks = vec![Vec::new(); instances];
+            (0..)
+                .zip(state::owners(keys.iter(), instances)?)
+                .for_each(|(row, owner)| picks[owner as usize].push(row));
+            for (share, picked) in shares
+                .iter_mut()
+                .zip(picks)
+                .filter(|(_, picked)| !picked.is_empty())
+            {
+                share.push((port, take_rows(&rows, picked).map_err(internal)?));
+            }
+        }
+        Ok(shares)
+    }
+
+    fn encode(&self, part: &Ported) -> Result<Vec<u8>> {
+        let ports = part
+            .iter()
+            .map(|(port, rows)| Ok((port, ByteBuf::from(encode_ipc(rows)?))));
+        let mut bytes = Vec::new();
+        state::encode(&mut bytes, &ports.collect::<Result<Vec<_>>>()?).map(|()| bytes)
+    }
+
+    fn decode(&self, mut bytes: &[u8]) -> Result<Ported> {
+        let ports: Vec<(usize, ByteBuf)> = state::decode(&mut bytes)?;
+        ports
+            .into_iter()
+            .map(|(port, rows)| Ok((port, decode_ipc(&rows)?)))
+            .collect()
+    }
+}
+
+/// Holds one worker's rows of one port.
+pub(super) struct Keeping {
+    inlet: Inlet<PortsLayout>,
+    port: usize,
+    parts: Vec<(Time, Order, RecordBatch)>,
+    bytes: usize,
+}
+
+impl Keeping {
+    pub fn new(inlet: Inlet<PortsLayout>, port: usize) -> Self {
+        Self {
+            inlet,
+            port,
+            parts: Vec::new(),
+            bytes: 0,
+        }
+    }
+}
+
+impl Collector for Keeping {
+    fn add(&mut self, pane: Time, order: Order, rows: RecordBatch) -> Result<()> {
+        self.bytes += batch_bytes(&rows) + size_of::<(Time, Order, RecordBatch)>();
+        self.parts.push((pane, order, rows));
+        Ok(())
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn flush(&mut self, out: &mut Outbox) -> Result<()> {
+        self.bytes = 0;
+        let part =
+            |rows: RecordBatch| Vec::from_iter((rows.num_rows() > 0).then_some((self.port, rows)));
+        self.parts
+            .drain(..)
+            .try_for_each(|(pane, order, rows)| self.inlet.send(pane, order, part(rows), out))
+    }
+}
+
+pub(super) struct EmitKept(pub Sender);
+
+impl Emit<RowStore<PortsLayout>> for EmitKept {
+    fn fire(
+        &mut self,
+        store: &mut RowStore<PortsLayout>,
+        time: Time,
+        out: &mut Outbox,
+    ) -> Result<()> {
+        self.0.send(
+            time,
+            Rows {
+                added: store.parts().flatten().cloned().collect(),
+                removed: None,
+            },
+            out,
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,392 @@
+//! The last stage of a stream, where a slide's rows meet and go on to sinks, tables and streams.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+use super::kept::{Ported, PortsLayout, batch_bytes, by_port, decode_ipc, encode_ipc};
+use super::novelty::{Novelty, digests};
+use super::{Emitting, Stream, Subscriber, Subscribers, Subscription};
+use crate::Result;
+use crate::connectors::table::Table;
+use crate::engine::{
+    Definition, Graph, Group, Operator, Outbox, Parcel, Seat, StageNode, StateFormat, Upstream,
+};
+use crate::format::{Outlet, encode_batch, encode_keys};
+use crate::sql::eval::rollup::Rollup;
+use crate::sql::eval::steps::{batch_of, concat, take_rows};
+use crate::sql::internal;
+use crate::sql::plan::Role;
+use crate::state::{Label, Order};
+use crate::time::{NEVER, Stamp, Time};
+use crate::window::Frontier;
+
+/// The panes under which this stage stores the last result's digests, and the result itself.
+const NOVELTY: Time = 0;
+const TABLE: Time = 1;
+
+/// What one instance of a ring hands over for one slide.
+pub(super) struct Rows {
+    pub added: Ported,
+    /// Without these, `added` is all that the instance has.
+    pub removed: Option<RecordBatch>,
+}
+
+impl Rows {
+    pub fn whole(rows: RecordBatch) -> Self {
+        Self {
+            added: vec![(0, rows)],
+            removed: None,
+        }
+    }
+}
+
+enum Mail {
+    /// For the slide at a time, from an instance.
+    Rows(Time, usize, Rows),
+    Stored(Label, Vec<u8>),
+}
+
+/// A ring's way to the stage after it. Nothing on that way is stored, as both close in one step.
+pub(super) struct Sender {
+    pub stream: Arc<Stream>,
+    stage: usize,
+    instance: usize,
+    last_fired: Option<Time>,
+}
+
+impl Sender {
+    pub fn new(stream: &Arc<Stream>, seat: &Seat) -> Self {
+        Self {
+            stream: stream.clone(),
+            stage: seat.stage + 1,
+            instance: seat.instance,
+            last_fired: None,
+        }
+    }
+
+    /// Whether the slide at `time` cannot be told as changes to the one before.
+    pub fn must_be_whole(&self, time: Time) -> bool {
+        self.last_fired
+            .is_none_or(|last| self.stream.starts_afresh(last, time))
+    }
+
+    pub fn send(&mut self, time: Time, rows: Rows, out: &mut Outbox) {
+        self.last_fired = Some(time);
+        let bytes = rows
+            .added
+            .iter()
+            .map(|(_, rows)| rows)
+            .chain(&rows.removed)
+            .map(batch_bytes)
+            .sum::<usize>();
+        out.send(
+            self.stage,
+            vec![Box::new(Mail::Rows(time, self.instance, rows))],
+            bytes + size_of::<Mail>(),
+        );
+    }
+}
+
+/// A sink, as a stream sees it.
+#[derive(Clone)]
+pub(crate) struct Destination {
+    pub outlet: Outlet,
+    /// The result columns that are its key.
+    pub key: Vec<usize>,
+}
+
+/// Where a stream's result goes, other than to streams.
+#[derive(Clone, Default)]
+pub(crate) struct Readers {
+    pub destinations: Vec<Destination>,
+    pub tables: Vec<Table>,
+}
+
+/// Adds the stage, which must come right after the stream's ring.
+pub(super) fn add(
+    graph: &mut Graph,
+    stream: &Arc<Stream>,
+    readers: Readers,
+    subscribers: Subscribers,
+) -> usize {
+    let (name, slide, stream) = (
+        format!("{}/result", stream.name),
+        stream.window.slide(),
+        stream.clone(),
+    );
+    let operator = move |seat: &Seat| -> Box<dyn Operator> {
+        let split = &stream.split;
+        Box::new(Results {
+            stage: seat.stage,
+            schemas: split.steps.as_ref().map_or_else(
+                || PortsLayout::new(split).schemas,
+                |steps| vec![steps.schema.clone()],
+            ),
+            slides: BTreeMap::new(),
+            last_fired: stream.window.end_until(seat.closed),
+            rollup: None,
+            novelty: Novelty::default(),
+            readers: readers.clone(),
+            is_table_unsaved: false,
+            subscriptions: subscribers
+                .lock()
+                .iter()
+                .map(Subscriber::subscribe)
+                .collect(),
+            stream: stream.clone(),
+        })
+    };
+    graph.add_stage(StageNode {
+        name,
+        parallelism: Some(1),
+        inputs: vec![Upstream::Stage(graph.stages.len() - 1)],
+        slide,
+        // What was last emitted stays true however the query is edited.
+        definition: Definition::new(),
+        state: Arc::new(Stored),
+        operator: Box::new(operator),
+    })
+}
+
+struct Stored;
+
+impl StateFormat for Stored {
+    fn load(&self, label: &Label, bytes: &[u8], _: usize) -> Result<Vec<Parcel>> {
+        Ok(vec![Box::new(Mail::Stored(*label, bytes.to_vec()))])
+    }
+
+    /// Only digests are ever stored as more than one segment.
+    fn merge(&self, segments: &[&[u8]], _: bool) -> Result<Vec<u8>> {
+        Ok(Novelty::merge(segments))
+    }
+}
+
+struct Results {
+    stream: Arc<Stream>,
+    stage: usize,
+    /// Of what is handed over, by port.
+    schemas: Vec<SchemaRef>,
+    /// By time and instance.
+    slides: BTreeMap<Time, BTreeMap<usize, Rows>>,
+    last_fired: Time,
+    rollup: Option<Rollup>,
+    novelty: Novelty,
+    readers: Readers,
+    is_table_unsaved: bool,
+    subscriptions: Vec<Subscription>,
+}
+
+impl Results {
+    /// The result at `time`. If rows that left come with it, it is only those that came.
+    fn result(
+        &mut self,
+        time: Time,
+        handed: &[Rows],
+        out: &mut Outbox,
+    ) -> Result<(RecordBatch, Option<RecordBatch>)> {
+        let (stream, split) = (&self.stream, &self.stream.split);
+        let mut inputs = by_port(&self.schemas, handed.iter().flat_map(|rows| &rows.added))?;
+        let removed = handed
+            .iter()
+            .map(|rows| rows.removed.as_ref())
+            .collect::<Option<Vec<_>>>();
+        let mut removed = removed
+            .map(|parts| concat(&self.schemas[0], parts.into_iter()))
+            .transpose()
+            .map_err(internal)?;
+        stream.slide(time, out, |reject| {
+            if let Some(grouping) = &split.rollup {
+                let kept = self.rollup.take().filter(|_| removed.is_some());
+                let rollup = self
+                    .rollup
+                    .insert(kept.unwrap_or_else(|| Rollup::new(grouping)));
+                rollup.add(grouping, &inputs[0])?;
+                removed
+                    .take()
+                    .map_or(Ok(()), |removed| rollup.remove(grouping, &removed))?;
+                inputs = vec![rollup.rows(grouping, reject)?];
+            }
+            let named = |rows: RecordBatch| {
+                batch_of(&stream.schema, rows.columns().to_vec(), rows.num_rows())
+            };
+            Ok((
+                named(split.rest.run(&inputs, reject)?)?,
+                removed.map(named).transpose()?,
+            ))
+        })
+    }
+
+    /// The rows of `result` that the stream emits.
+    fn emitted(
+        &mut self,
+        result: &RecordBatch,
+        removed: Option<&RecordBatch>,
+    ) -> Result<RecordBatch> {
+        let is_compared = match self.stream.emitting {
+            Emitting::All => return Ok(result.clone()),
+            Emitting::Changes => |role: Role| role != Role::WindowTime,
+            Emitting::New => |role: Role| role == Role::Key,
+        };
+        let columns: Vec<usize> = (0..result.num_columns())
+            .filter(|column| is_compared(self.stream.roles[*column]))
+            .collect();
+        let removed = removed.map(|rows| digests(rows, &columns)).transpose()?;
+        take_rows(
+            result,
+            self.novelty
+                .advance(&digests(result, &columns)?, removed.as_deref()),
+        )
+        .map_err(internal)
+    }
+
+    fn fire(&mut self, time: Time, handed: &[Rows], out: &mut Outbox) -> Result<()> {
+        let stream = self.stream.clone();
+        let is_new_window =
+            stream.starts_afresh(std::mem::replace(&mut self.last_fired, time), time);
+        if is_new_window && stream.emitting != Emitting::All {
+            self.novelty.clear();
+        }
+        let (result, removed) = self.result(time, handed, out)?;
+        let emitted = self.emitted(&result, removed.as_ref())?;
+        for Destination { outlet, key } in &mut self.readers.destinations {
+            if is_new_window
+                && key
+                    .iter()
+                    .any(|column| stream.roles[*column] == Role::WindowTime)
+            {
+                outlet.let_go();
+            }
+            let rows = encode_batch(&emitted, key, outlet.form)?;
+            if outlet.mirrors() && stream.emitting != Emitting::All {
+                outlet.mirror_changes(
+                    rows.messages,
+                    encode_keys(&result, key)?.into_iter(),
+                    out,
+                )?;
+            } else {
+                outlet.write(time, rows, out)?;
+            }
+        }
+        if self
+            .readers
+            .tables
+            .first()
+            .is_some_and(|table| table.rows() != result)
+        {
+            self.readers
+                .tables
+                .iter()
+                .for_each(|table| table.set(result.clone()));
+            self.is_table_unsaved = true;
+        }
+        let groups = [Group {
+            stamp: Stamp::on_time(time),
+            rows: (0..emitted.num_rows() as u32).collect(),
+        }];
+        for subscription in self
+            .subscriptions
+            .iter_mut()
+            .filter(|_| emitted.num_rows() > 0)
+        {
+            let rows = emitted
+                .project(&subscription.feed().columns)
+                .map_err(internal)?;
+            let letter =
+                |row: u32, cause| stream.dead_letter(time, &emitted.slice(row as usize, 1), cause);
+            subscription.deliver(
+                rows,
+                &groups,
+                &|_, _| Order {
+                    batch: time,
+                    ..Order::ANY
+                },
+                &letter,
+                out,
+            )?;
+        }
+        Ok(())
+    }
+
+    fn restore(&mut self, label: &Label, bytes: &[u8]) -> Result<()> {
+        match label.pane {
+            NOVELTY if self.stream.emitting != Emitting::All => self.novelty.load(bytes),
+            NOVELTY if !bytes.is_empty() => self.novelty.clear(),
+            TABLE => {
+                let rows = decode_ipc(bytes)?;
+                // After an edit of its columns, a table is empty until the next slide.
+                if let Ok(rows) = batch_of(
+                    &self.stream.schema,
+                    rows.columns().to_vec(),
+                    rows.num_rows(),
+                ) {
+                    self.readers
+                        .tables
+                        .iter()
+                        .for_each(|table| table.set(rows.clone()));
+                }
+            }
+            _ => self
+                .readers
+                .destinations
+                .iter_mut()
+                .try_for_each(|to| to.outlet.restore(label, bytes))?,
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, closed: Time, out: &mut Outbox) -> Result<()> {
+        let label = |pane, replaces| Label {
+            pane,
+            order: Order {
+                batch: closed,
+                ..Order::ANY
+            },
+            expires: NEVER,
+            replaces,
+        };
+        if let Some((bytes, replaces)) = self.novelty.take_unsaved() {
+            out.keep(self.stage, label(NOVELTY, replaces), || Ok(bytes))?;
+        }
+        if std::mem::take(&mut self.is_table_unsaved) {
+            out.keep(self.stage, label(TABLE, true), || {
+                encode_ipc(&self.readers.tables[0].rows())
+            })?;
+        }
+        self.readers
+            .destinations
+            .iter_mut()
+            .try_for_each(|to| to.outlet.save(self.stage, out))
+    }
+}
+
+impl Operator for Results {
+    fn take(&mut self, parcel: Parcel) -> Result<()> {
+        match *parcel
+            .downcast()
+            .expect("only a sender or the checkpoint writes to this stage")
+        {
+            Mail::Rows(time, instance, rows) => {
+                drop(self.slides.entry(time).or_default().insert(instance, rows))
+            }
+            Mail::Stored(label, bytes) => self.restore(&label, &bytes)?,
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, frontier: Frontier, out: &mut Outbox) -> Result<()> {
+        for (time, handed) in std::mem::take(&mut self.slides) {
+            self.fire(time, &handed.into_values().collect::<Vec<_>>(), out)?;
+        }
+        self.subscriptions
+            .iter_mut()
+            .try_for_each(|subscription| subscription.collector.flush(out))?;
+        self.save(frontier.closed, out)
+    }
+
+    fn next_due(&self) -> Option<Time> {
+        None
+    }
+}
