@@ -26,6 +26,32 @@ java_package() {
     echo default-jre-headless
 }
 
+install_packages() {
+    if ! has apt-get || { ((EUID != 0)) && ! has sudo; }; then
+        echo "Install these with your package manager, then run this again: $*" >&2
+        echo "(Java must be version 17 or later.)" >&2
+        exit 1
+    fi
+
+    echo "Installing: $*" >&2
+    as_root apt-get update
+    if [[ $1 == java ]]; then set -- "$(java_package)" "${@:2}"; fi
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "$@"
+
+    if ! has_java_17; then
+        echo "Kafka needs Java 17 or later, but the java on PATH is older." >&2
+        exit 1
+    fi
+}
+
+# In an environment of their own, since distributions forbid pip to touch the system's Python.
+install_python_linters() {
+    local folder=${XDG_CACHE_HOME:-$HOME/.cache}/panewise/python-linters
+    if "$folder/bin/mypy" --version >/dev/null 2>&1 && [[ -x $folder/bin/ruff ]]; then return; fi
+    python3 -m venv --clear "$folder"
+    "$folder/bin/pip" install --quiet --disable-pip-version-check 'mypy~=2.5.0' 'ruff~=0.17.8'
+}
+
 if ! has cargo; then
     echo "Rust is missing. Install it with rustup, then run this again." >&2
     exit 1
@@ -43,24 +69,10 @@ has ps || missing+=(procps)
 
 if [[ ${1:-} == --lint ]]; then
     has shellcheck || missing+=(shellcheck)
+    python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
     cargo fmt --version >/dev/null 2>&1 || rustup component add rustfmt
     cargo clippy --version >/dev/null 2>&1 || rustup component add clippy
 fi
 
-((${#missing[@]} > 0)) || exit 0
-
-if ! has apt-get || { ((EUID != 0)) && ! has sudo; }; then
-    echo "Install these with your package manager, then run this again: ${missing[*]}" >&2
-    echo "(Java must be version 17 or later.)" >&2
-    exit 1
-fi
-
-echo "Installing: ${missing[*]}" >&2
-as_root apt-get update
-if [[ ${missing[0]} == java ]]; then missing[0]=$(java_package); fi
-as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "${missing[@]}"
-
-if ! has_java_17; then
-    echo "Kafka needs Java 17 or later, but the java on PATH is older." >&2
-    exit 1
-fi
+if ((${#missing[@]} > 0)); then install_packages "${missing[@]}"; fi
+if [[ ${1:-} == --lint ]]; then install_python_linters; fi

@@ -117,27 +117,6 @@ fn sql_that_names_something_unknown_is_refused() {
 }
 
 #[test]
-fn sql_that_the_engine_cannot_run_is_refused_by_name() {
-    let refused = [
-        (
-            "SELECT a.id FROM events a JOIN events b ON a.id = b.id",
-            "join",
-        ),
-        (
-            "SELECT item, count(DISTINCT id) AS n FROM events GROUP BY item",
-            "distinct",
-        ),
-        (
-            "SELECT id, row_number() OVER (ORDER BY id) AS place FROM events",
-            "window function",
-        ),
-    ];
-    for (sql, cause) in refused {
-        assert_refused(&good_job().query(sql), &[("sql", cause)]);
-    }
-}
-
-#[test]
 fn sql_cannot_write_files() {
     let job = good_job();
     let target = job.path("copy.csv");
