@@ -220,3 +220,23 @@ impl Journal {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checkpoint::ObjectJournalStore;
+
+    #[test]
+    fn after_a_failed_write_nothing_is_written_and_every_writer_gets_the_cause() {
+        let store = Arc::new(ObjectJournalStore::in_memory());
+        let obstacle = FileId::Entry(1).name();
+        store.put_if_absent(&obstacle, Vec::new()).unwrap();
+        let mut journal = Journal::empty(store.clone());
+        let cause = journal.append_padding().unwrap_err();
+        assert!(cause.to_string().contains(&obstacle));
+
+        store.delete(&obstacle).unwrap();
+        assert_eq!(journal.append_padding(), Err(cause));
+        assert_eq!(store.list().unwrap(), []);
+    }
+}

@@ -25,6 +25,7 @@ pub(super) enum Incident {
     DamageSetAside,
     DeleteUndone,
     LateCommitLandsAfterRestart,
+    LostStepLands,
     PublishedByRestart,
     ReplyLost,
     RowRejected,

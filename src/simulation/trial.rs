@@ -75,6 +75,7 @@ impl<'a> Trial<'a> {
                         self.lost_steps.pop();
                         self.disk.repair(damage);
                     } else if self.lost_steps.iter().any(blames) {
+                        self.fate.note(Incident::LostStepLands);
                         return Ok(Ending::Refused(self.sinks.results()));
                     } else {
                         return Err(error);

@@ -201,3 +201,26 @@ fn rows_without_a_key_are_dead_letters_when_the_topic_is_compacted() {
     assert_eq!(letters.len(), 1000);
     assert!(text(&letters[0], "reason").contains("needs a key"));
 }
+
+#[test]
+fn passwords_reach_neither_the_most_detailed_log_nor_the_checkpoint() {
+    let (input, output) = (Topic::new(1), Topic::new(1));
+    input.send(&events(10, 10));
+    let secret = random_letters(20);
+    let properties = json!({"sasl.password": secret, "ssl.key.password": secret, "debug": "all"});
+    let job = Job::by_arrival_time(&input)
+        .with("sources.events.properties", properties.clone())
+        .query(COPY_SQL)
+        .kafka_sink(&output)
+        .with("sinks.publish.properties", properties);
+    let mut command = job.command("run", &["--until-end"]);
+    let run = Process::spawn(command.env("RUST_LOG", "trace"))
+        .finish()
+        .expect_exit(0);
+
+    assert!(run.logged("sasl.password") && !run.logged(&secret));
+    for file in job.journal_files() {
+        let bytes = std::fs::read(file).unwrap();
+        assert!(!String::from_utf8_lossy(&bytes).contains(&secret));
+    }
+}

@@ -289,3 +289,52 @@ impl Sink for FileSink {
         sync_folder(&self.folder)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::{Message, StepId};
+
+    /// Prepares step 7, crashes, and opens the folder again. Returns the step that the sink then
+    /// reports, and its files.
+    fn reopen_before_publishing(passed: u64) -> (u64, Vec<String>) {
+        let parent = tempfile::tempdir().unwrap();
+        let folder = parent.path().join("not/there/yet");
+        let open = |passed| {
+            let mut sink = FileSink::new(&folder, FileFormat::Json);
+            let opening = SinkOpening {
+                name: "out".to_owned(),
+                life: 1,
+                passed,
+                ..SinkOpening::default()
+            };
+            (sink.open(&opening).unwrap(), sink)
+        };
+        let (previous, mut sink) = open(0);
+        let id = StepId {
+            life: 1,
+            shard: 0,
+            sequence: 7,
+        };
+        let messages = vec![Message {
+            key: None,
+            value: Some(b"{}"),
+        }];
+        sink.commit(&Commit {
+            previous,
+            id,
+            messages,
+        })
+        .unwrap();
+        assert!(sink.prepare(true).unwrap());
+        let (committed, sink) = open(passed);
+        (committed, sink.file_names().unwrap())
+    }
+
+    #[test]
+    fn a_restart_publishes_a_prepared_file_only_if_the_journal_has_noted_it() {
+        assert_eq!(reopen_before_publishing(0), (0, Vec::new()));
+        let name = "out-0000000000000001-000000000007-0.jsonl".to_owned();
+        assert_eq!(reopen_before_publishing(7), (7, vec![name]));
+    }
+}
