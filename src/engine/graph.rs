@@ -54,6 +54,8 @@ pub(crate) struct StageNode {
     pub inputs: Vec<Upstream>,
     /// How often it gives results, in milliseconds.
     pub slide: i64,
+    /// Whether it reads what later stages made of earlier batches, so that steps cannot close many.
+    pub one_slide_a_step: bool,
     pub definition: Definition,
     pub state: Arc<dyn StateFormat>,
     pub operator: MakeOperator,

@@ -6,7 +6,7 @@ use super::{DeadLetter, Group, Outbox, Plan, Record, Records, Step};
 use crate::Result;
 use crate::error::guard;
 use crate::state::{Label, Order};
-use crate::time::{Stamp, Time};
+use crate::time::{DAWN, Stamp, Time};
 use crate::window::Frontier;
 
 /// One message of the shuffle. Only its sender and its target know its type.
@@ -113,6 +113,11 @@ pub(crate) trait Operator: Send {
 
     /// The next time at which closing would give a result, if no more parcels come.
     fn next_due(&self) -> Option<Time>;
+
+    /// The last time at which it gave a result, if it keeps time of its own.
+    fn last_fired(&self) -> Option<Time> {
+        None
+    }
 }
 
 /// Where and when an [`Operator`] starts.
@@ -134,11 +139,18 @@ pub(crate) trait StateFormat: Send + Sync {
     fn merge(&self, segments: &[&[u8]], from_start: bool) -> Result<Vec<u8>>;
 }
 
+/// Tells the next stages that their input goes on until this time, though the sources have ended.
+struct Horizon(Time);
+
 /// An [`Operator`] whose failures and panics carry its name.
 pub(crate) struct Instance {
     name: String,
     timeline: usize,
     operator: Box<dyn Operator>,
+    readers: Vec<usize>,
+    closed: Time,
+    /// Until when the stages before it give results, once the sources have ended.
+    horizon: Time,
 }
 
 impl Instance {
@@ -149,21 +161,54 @@ impl Instance {
             name: node.name.clone(),
             timeline,
             operator: (node.operator)(seat),
+            readers: plan.readers(seat.stage).collect(),
+            closed: seat.closed,
+            horizon: DAWN,
         }
     }
 
     pub fn take(&mut self, parcel: Parcel) -> Result<()> {
+        if let Some(Horizon(time)) = parcel.downcast_ref() {
+            self.horizon = self.horizon.max(*time);
+            return Ok(());
+        }
         guard(&self.name, || self.operator.take(parcel))
     }
 
     pub fn close(&mut self, step: &Step, out: &mut Outbox) -> Result<()> {
         out.begin(step);
+        let frontier = step.frontiers[self.timeline];
         guard(&self.name, || {
-            self.operator.close(step.frontiers[self.timeline], out)
+            if frontier.ended && self.horizon > self.closed {
+                self.operator.close(
+                    Frontier {
+                        closed: frontier.closed.min(self.horizon),
+                        ended: false,
+                    },
+                    out,
+                )?;
+            }
+            if self.horizon <= frontier.closed || !frontier.ended {
+                self.operator.close(frontier, out)?;
+            }
+            Ok(())
         })?;
-        out.report
-            .due
-            .extend(self.operator.next_due().map(|due| (self.timeline, due)));
+        self.closed = frontier.closed;
+        let due = self.operator.next_due();
+        out.report.due.extend(due.map(|due| (self.timeline, due)));
+        let horizon = due
+            .max(self.operator.last_fired())
+            .unwrap_or(DAWN)
+            .max(self.horizon);
+        for reader in self.readers.iter().filter(|_| frontier.ended) {
+            out.send(
+                *reader,
+                (0..out.width(*reader))
+                    .map(|_| Box::new(Horizon(horizon)) as _)
+                    .collect(),
+                0,
+            );
+        }
         Ok(())
     }
 }

@@ -40,6 +40,7 @@ struct Track {
     shortest_slide: i64,
     /// How many slides the next step may close.
     stride: i64,
+    longest_stride: i64,
 }
 
 impl Track {
@@ -120,6 +121,11 @@ impl Schedule {
                 },
                 last_target: closed,
                 due: None,
+                longest_stride: if stages.clone().any(|s| plan.stages[s].one_slide_a_step) {
+                    1
+                } else {
+                    MAX_STRIDE
+                },
                 shortest_slide: stages
                     .map(|s| plan.stages[s].slide)
                     .min()
@@ -274,7 +280,7 @@ impl Schedule {
                 let excess = (report.result_bytes / STEP_RESULT_BYTES) as i64;
                 track.stride = (track.stride / excess).max(1);
             } else if was_held_back && report.result_bytes < STEP_RESULT_BYTES / 2 {
-                track.stride = (track.stride * 2).min(MAX_STRIDE);
+                track.stride = (track.stride * 2).min(track.longest_stride);
             }
         }
     }

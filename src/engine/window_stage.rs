@@ -62,13 +62,18 @@ impl<L: Layout> WindowStage<L> {
                 Firing::EmptyAfter(seat.fire_empty_after)
             };
             let ring = Ring::new(window, firing, ring_layout.clone(), store, seat.closed);
-            Box::new(RingOperator { ring, emit })
+            Box::new(RingOperator {
+                ring,
+                emit,
+                last_fired: None,
+            })
         };
         let stage = graph.add_stage(StageNode {
             name,
             parallelism,
             inputs,
             slide: window.slide(),
+            one_slide_a_step: false,
             definition,
             state: Arc::new(StoredParts(layout.clone(), window)),
             operator: Box::new(operator),
@@ -215,6 +220,7 @@ impl<L: Layout> StateFormat for StoredParts<L> {
 struct RingOperator<S: Store, E> {
     ring: Ring<S>,
     emit: E,
+    last_fired: Option<Time>,
 }
 
 impl<S: Store, E: Emit<S>> Operator for RingOperator<S, E> {
@@ -227,12 +233,17 @@ impl<S: Store, E: Emit<S>> Operator for RingOperator<S, E> {
     }
 
     fn close(&mut self, frontier: Frontier, out: &mut Outbox) -> Result<()> {
-        self.ring
-            .advance(frontier, |store, end| self.emit.fire(store, end, out))?;
+        self.ring.advance(frontier, |store, end| {
+            self.emit.fire(store, *self.last_fired.insert(end), out)
+        })?;
         self.emit.finish_step(out)
     }
 
     fn next_due(&self) -> Option<Time> {
         self.ring.next_due()
+    }
+
+    fn last_fired(&self) -> Option<Time> {
+        self.last_fired
     }
 }

@@ -69,7 +69,7 @@ impl Job {
         let Planned { catalog, sound, .. } = streams;
         let split: Vec<_> = sound
             .into_iter()
-            .filter_map(|stream| stream.split(&catalog))
+            .filter_map(|stream| stream.split(&catalog, &clock))
             .collect();
         root.finish();
         settings.ignored_variables = document.finish()?;

@@ -114,9 +114,41 @@ pub(super) fn plan<'a>(
         for (stream, (key, Mistake { cause, hint })) in complaints {
             declared[stream].section.complain(key, cause, hint);
         }
-        return planned;
+        return follow_tables(planned, tables, clock);
     }
     unreachable!("the last pass returns")
+}
+
+/// Tells each stream which sources it must keep in step with, to see their tables as of its own time.
+fn follow_tables<'a>(
+    mut planned: Planned<'a>,
+    tables: &[StreamTable<'a>],
+    clock: &Clock,
+) -> Planned<'a> {
+    for table in tables {
+        let Some(from) = planned
+            .sound
+            .iter()
+            .find(|stream| is_same(&stream.name, &table.from))
+        else {
+            continue;
+        };
+        let (sources, relation) = (from.sources.clone(), planned.catalog.relation(table.name));
+        for reader in planned
+            .sound
+            .iter_mut()
+            .filter(|stream| relation.is_some_and(|table| stream.query.tables.contains(&table)))
+        {
+            if sources
+                .iter()
+                .chain(&reader.sources)
+                .all(|source| clock.has_event_time(*source))
+            {
+                reader.followed.extend(&sources);
+            }
+        }
+    }
+    planned
 }
 
 impl Pass<'_, '_> {
@@ -245,7 +277,7 @@ impl Pass<'_, '_> {
 
     fn add_table(&mut self, table: usize, schema: SchemaRef) -> Table {
         let add = || {
-            let rows = Table::empty(schema.clone());
+            let rows = Table::of_a_stream(schema.clone());
             self.planned.catalog.add(
                 self.tables[table].name,
                 &schema,

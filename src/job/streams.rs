@@ -18,6 +18,14 @@ pub(super) struct Clock {
     pub times: Vec<Option<String>>,
 }
 
+impl Clock {
+    pub fn has_event_time(&self, source: usize) -> bool {
+        self.times[source]
+            .as_ref()
+            .is_some_and(|time| time != "arrival")
+    }
+}
+
 /// A mistake that may not be one in the end, and its key.
 pub(super) type Complaint = (&'static str, Mistake);
 
@@ -164,7 +172,9 @@ pub(super) struct Understood<'a> {
     emitting: Emitting,
     parallelism: Option<usize>,
     /// The sources behind it.
-    sources: BTreeSet<usize>,
+    pub sources: BTreeSet<usize>,
+    /// The sources behind the stream tables that it looks up, if both have event time.
+    pub followed: Vec<usize>,
     inputs: Definition,
     /// Its number in the catalog, unless no other stream can read it as one.
     pub relation: Option<usize>,
@@ -259,6 +269,7 @@ impl<'a> Understood<'a> {
             emitting: declared.shape.emitting.unwrap_or(Emitting::All),
             parallelism: declared.shape.parallelism,
             sources,
+            followed: Vec::new(),
             inputs,
             relation: None,
             is_inlined: false,
@@ -272,7 +283,7 @@ impl<'a> Understood<'a> {
     }
 
     /// `None` after a mistake, or if its readers do all its work.
-    pub fn split(self, catalog: &Catalog) -> Option<Ready> {
+    pub fn split(self, catalog: &Catalog, clock: &Clock) -> Option<Ready> {
         let Readers {
             destinations,
             tables,
@@ -293,6 +304,7 @@ impl<'a> Understood<'a> {
             .map_err(|Mistake { cause, hint }| self.section.complain("sql", cause, hint))
             .ok()?;
         stream.parallelism = self.parallelism;
+        stream.follows = (!self.followed.is_empty()).then_some((self.followed, clock.interval));
         Some(Ready {
             stream,
             relation: self.relation,

@@ -29,6 +29,11 @@ pub(super) fn in_window<T>(window: Window, time: Time, work: impl FnOnce() -> T)
     result
 }
 
+/// The batch or slide that this thread is working on, if it has closed.
+pub(super) fn closing_time() -> Option<Time> {
+    WINDOW.get().map(|(_, time)| time)
+}
+
 /// Whether `expr` can be evaluated only for some window.
 pub(super) fn needs_window(expr: &Expr) -> bool {
     let is_window_time = |expr: &Expr| {

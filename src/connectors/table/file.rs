@@ -118,9 +118,7 @@ impl FileLoader {
             return Err(Error::Outage(format!("{path} changed while it was read")));
         }
         let rows = concat_batches(&schema, &batches).map_err(Error::failed)?;
-        let version = self.table.version();
-        self.table.update(rows);
-        if self.table.version() != version {
+        if self.table.update(rows) {
             super::log_load(&self.name, &self.table);
         }
         self.loaded = is_settled.then_some(files);

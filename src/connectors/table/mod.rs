@@ -11,6 +11,8 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use parking_lot::RwLock;
 
+use crate::time::{DAWN, Time};
+
 pub(crate) use file::{FileLoader, TableFormat};
 pub(crate) use kafka::KafkaLoader;
 
@@ -21,35 +23,87 @@ use crate::{Error, Result};
 /// A table is one batch, whose text Arrow reaches with 32-bit offsets.
 const MAX_TABLE_BYTES: usize = 1 << 30;
 
-/// The current rows of a table. Every copy of the handle sees the same ones.
+/// The rows of a table. Every copy of the handle sees the same ones.
 #[derive(Clone)]
-pub(crate) struct Table(Arc<RwLock<(u64, RecordBatch)>>);
+pub(crate) struct Table {
+    /// The version before the current one, and the current one.
+    versions: Arc<RwLock<[Version; 2]>>,
+    is_of_a_stream: bool,
+}
+
+#[derive(Clone)]
+struct Version {
+    number: u64,
+    /// It holds for batches after this one.
+    after: Time,
+    rows: RecordBatch,
+}
 
 impl Table {
     pub fn empty(schema: SchemaRef) -> Self {
-        Self(Arc::new(RwLock::new((0, RecordBatch::new_empty(schema)))))
+        let first = Version {
+            number: 0,
+            after: DAWN,
+            rows: RecordBatch::new_empty(schema),
+        };
+        Self {
+            versions: Arc::new(RwLock::new([first.clone(), first])),
+            is_of_a_stream: false,
+        }
+    }
+
+    /// An empty table for a stream's result.
+    pub fn of_a_stream(schema: SchemaRef) -> Self {
+        Self {
+            is_of_a_stream: true,
+            ..Self::empty(schema)
+        }
+    }
+
+    pub fn is_of_a_stream(&self) -> bool {
+        self.is_of_a_stream
     }
 
     /// Replaces all rows. Each index on the table is then built again.
     pub fn set(&self, rows: RecordBatch) {
-        let mut current = self.0.write();
-        *current = (current.0 + 1, rows);
+        let mut versions = self.versions.write();
+        let version = Version {
+            number: versions[1].number + 1,
+            after: DAWN,
+            rows,
+        };
+        *versions = [version.clone(), version];
     }
 
-    /// Like [`Table::set`], but spares the indexes if nothing differs.
-    fn update(&self, rows: RecordBatch) {
-        if rows != self.rows() {
+    /// Replaces all rows for the batches after `time`. That batch itself may still be at work.
+    pub fn set_after(&self, time: Time, rows: RecordBatch) {
+        let mut versions = self.versions.write();
+        versions.swap(0, 1);
+        versions[1] = Version {
+            number: versions[0].number + 1,
+            after: time,
+            rows,
+        };
+    }
+
+    /// The rows that `batch` sees, or else the latest, and a number that tells them from others.
+    pub fn as_of(&self, batch: Option<Time>) -> (u64, RecordBatch) {
+        let versions = self.versions.read();
+        let version = &versions[usize::from(batch.is_none_or(|batch| batch > versions[1].after))];
+        (version.number, version.rows.clone())
+    }
+
+    /// Like [`Table::set`], but spares the indexes if nothing differs. Says whether anything did.
+    fn update(&self, rows: RecordBatch) -> bool {
+        let differs = rows != self.rows();
+        if differs {
             self.set(rows);
         }
-    }
-
-    /// Grows with each [`Table::set`].
-    pub fn version(&self) -> u64 {
-        self.0.read().0
+        differs
     }
 
     pub fn rows(&self) -> RecordBatch {
-        self.0.read().1.clone()
+        self.as_of(None).1
     }
 }
 

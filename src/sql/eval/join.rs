@@ -14,6 +14,7 @@ use super::Reject;
 use super::steps::{Formula, Step, Steps, Traced, batch_of, evaluate, take_rows};
 use super::tree::Node;
 use crate::connectors::table::Table;
+use crate::sql::functions::closing_time;
 use crate::sql::keys::{PackedKey, PackedRows, Plain, hold_all};
 use crate::window::Probe;
 
@@ -239,7 +240,11 @@ pub(in crate::sql) struct Lookup {
 
 impl Lookup {
     fn current(&self) -> Result<Arc<Index>> {
-        let versions: Vec<u64> = self.tables.iter().map(Table::version).collect();
+        let versions: Vec<u64> = self
+            .tables
+            .iter()
+            .map(|table| table.as_of(closing_time()).0)
+            .collect();
         let mut held = self.index.lock();
         if let Some((_, index)) = held.as_ref().filter(|(of, _)| *of == versions) {
             return Ok(index.clone());

@@ -14,6 +14,7 @@ use super::join::Join;
 use super::rollup::Rollup;
 use super::steps::{Step, Steps, concat, sort};
 use crate::connectors::table::Table;
+use crate::sql::functions::closing_time;
 
 pub(in crate::sql) enum Node {
     /// One of the batches that the plan is run on.
@@ -42,7 +43,7 @@ impl Node {
         };
         match self {
             Self::Input(input) => Ok(inputs[*input].clone()),
-            Self::Table(table, columns) => Ok(table.rows().project(columns)?),
+            Self::Table(table, columns) => Ok(table.as_of(closing_time()).1.project(columns)?),
             Self::Steps(input, steps) => steps.run_or_reject(&input.run(inputs, reject)?, reject),
             Self::Sort(input, keys, wanted) => sort(&input.run(inputs, reject)?, keys, *wanted),
             Self::Skip(input, skip) => {

@@ -35,6 +35,9 @@ pub(super) struct Feed {
     /// Which of the ring's inputs its rows are.
     pub port: usize,
     pub notes: Vec<String>,
+    /// The names and types of `columns`.
+    pub column_types: String,
+    pub looks_up_a_stream: bool,
 }
 
 /// What the ring holds.
@@ -92,6 +95,7 @@ pub(crate) struct Query {
     pub roles: Vec<Role>,
     /// The sources and streams that it reads.
     pub inputs: BTreeSet<usize>,
+    pub tables: BTreeSet<usize>,
 }
 
 impl Query {
@@ -101,11 +105,10 @@ impl Query {
             catalog,
             state: &planned.state,
         };
-        let inputs: BTreeSet<_> = planner
+        let (tables, inputs): (BTreeSet<_>, BTreeSet<_>) = planner
             .relations(&planned.plan)
             .into_iter()
-            .filter(|relation| !catalog.is_table(*relation))
-            .collect();
+            .partition(|relation| catalog.is_table(*relation));
         if inputs.is_empty() {
             return Err(Mistake::new(
                 "the query reads no source or stream",
@@ -135,6 +138,7 @@ impl Query {
             planned,
             schema,
             inputs,
+            tables,
         })
     }
 

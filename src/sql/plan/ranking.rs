@@ -25,11 +25,14 @@ fn top(input: &Stretch<'_>, above: &[&LogicalPlan]) -> Option<Top> {
             Vec::new(),
             limits(limit)?.1?,
         )),
-        [LogicalPlan::Window(window), LogicalPlan::Filter(filter), ..] => {
+        [LogicalPlan::Window(window), rest @ ..] => {
+            let LogicalPlan::Filter(filter) = rest.iter().find(|node| !only_projects(node))? else {
+                return None;
+            };
             let [call] = &window.window_expr[..] else {
                 return None;
             };
-            let Expr::WindowFunction(call) = call.clone().unalias() else {
+            let Expr::WindowFunction(call) = call.clone().unalias_nested().data else {
                 return None;
             };
             let place = Expr::Column(window.schema.columns().pop()?);

@@ -58,9 +58,21 @@ impl<'a> Planner<'a> {
             }
         };
         spine.reverse();
+        // Only window times keep these projections out of the feed, as in `SELECT DISTINCT window_end(), …`.
+        let projections = spine[1..]
+            .iter()
+            .take_while(|node| only_projects(node))
+            .count();
         let (base, from_core) = match (feeds, &spine[..]) {
-            (Some(feeds), [_, LogicalPlan::Aggregate(aggregate), ..]) => {
-                (self.groups(feeds, aggregate)?, &spine[1..])
+            (Some(mut feeds), _)
+                if let Some(LogicalPlan::Aggregate(aggregate)) = spine.get(projections + 1) =>
+            {
+                for feed in &mut feeds {
+                    spine[1..=projections]
+                        .iter()
+                        .try_for_each(|node| feed.push_before_the_window(node))?;
+                }
+                (self.groups(feeds, aggregate)?, &spine[projections + 1..])
             }
             (None, [LogicalPlan::Join(join), ..]) => (self.pairs(join)?, &spine[..]),
             (Some(_), _) => {
@@ -95,7 +107,13 @@ impl<'a> Planner<'a> {
         aggregate: &Aggregate,
     ) -> Result<Result<Base<'a>, String>> {
         let plan = match self.group(&feeds[0], aggregate, false)? {
-            Ok(plan) if plan.inputs.iter().any(needs_window) => {
+            Ok(plan)
+                if plan.inputs.iter().any(|input| {
+                    feeds[0]
+                        .meaning(input)
+                        .is_ok_and(|meaning| needs_window(&meaning))
+                }) =>
+            {
                 return Ok(Err("a window time is inside the aggregate".to_owned()));
             }
             Ok(plan) => plan,
@@ -109,7 +127,7 @@ impl<'a> Planner<'a> {
             .zip(&plan.grouping.outputs)
         {
             if matches!(output, Output::OfWindow(_)) {
-                *meaning = expr.clone().unalias();
+                *meaning = feeds[0].meaning(expr)?;
             }
         }
         let (keys, calls) = (list(&plan.keys), list(&plan.calls));

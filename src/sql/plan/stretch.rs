@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchemaRef, Result};
+use datafusion::common::{Column, DFSchemaRef, Result, ScalarValue};
 use datafusion::logical_expr::expr::Unnest;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use parking_lot::Mutex;
 
 use super::{Feed, Planner, joins};
+use crate::connectors::table::Table;
 use crate::sql::eval::join::Lookup;
 use crate::sql::eval::steps::{Step, Steps, compile, loose, schema_of};
 use crate::sql::functions::needs_window;
@@ -26,6 +27,7 @@ pub(super) struct Stretch<'a> {
     pub filters: Vec<Expr>,
     /// Whether each row gives at most one, from its own columns alone.
     pub is_simple: bool,
+    looks_up_a_stream: bool,
     /// What it does, in words.
     pub notes: Vec<String>,
 }
@@ -154,6 +156,7 @@ impl<'a> Stretch<'a> {
             meanings,
             filters: Vec::new(),
             is_simple: true,
+            looks_up_a_stream: false,
             notes: Vec::new(),
         }
     }
@@ -161,6 +164,36 @@ impl<'a> Stretch<'a> {
     /// Adds a row-wise node.
     pub fn push(&mut self, node: &LogicalPlan) -> Result<()> {
         self.add(node, self.planner.lookup(node)?)
+    }
+
+    /// Adds a projection that runs before any window is known. Its window times are NULL, and
+    /// only their meanings say what they stand for.
+    pub fn push_before_the_window(&mut self, node: &LogicalPlan) -> Result<()> {
+        let LogicalPlan::Projection(projection) = node else {
+            return self.push(node);
+        };
+        let meanings: Vec<_> = projection
+            .expr
+            .iter()
+            .map(|expr| self.meaning(expr))
+            .collect::<Result<_>>()?;
+        let or_null =
+            |((expr, meaning), field): ((&Expr, &Expr), &Arc<arrow::datatypes::Field>)| {
+                match needs_window(meaning) {
+                    true => ScalarValue::try_new_null(field.data_type()).map(lit),
+                    false => Ok(expr.clone()),
+                }
+            };
+        let exprs: Vec<_> = projection
+            .expr
+            .iter()
+            .zip(&meanings)
+            .zip(node.schema().fields())
+            .map(or_null)
+            .collect::<Result<_>>()?;
+        self.project(&exprs, loose(node.schema()))?;
+        (self.meanings, self.schema) = (meanings, node.schema().clone());
+        Ok(())
     }
 
     fn add(&mut self, node: &LogicalPlan, lookup: Option<Step>) -> Result<()> {
@@ -187,6 +220,8 @@ impl<'a> Stretch<'a> {
                 };
                 self.meanings = node.schema().columns().into_iter().map(meaning).collect();
                 self.steps.extend(lookup);
+                self.looks_up_a_stream |=
+                    self.planner.tables(node).iter().any(Table::is_of_a_stream);
                 self.notes
                     .push(format!("look up {}", self.planner.table_names(node)));
                 self.is_simple = false;
@@ -280,9 +315,16 @@ impl<'a> Stretch<'a> {
     pub fn into_feed(mut self, exprs: &[Expr], port: usize) -> Result<Feed> {
         let (relation, columns) = self.origin.take().expect("a feed starts at a relation");
         let notes = std::mem::take(&mut self.notes);
+        let typed = |column: &usize| {
+            let field = &self.planner.catalog.relations[relation].columns[*column];
+            format!("{} {}", field.name().to_lowercase(), field.data_type())
+        };
+        let column_types = columns.iter().map(typed).collect::<Vec<_>>().join(", ");
         Ok(Feed {
             relation,
             columns,
+            column_types,
+            looks_up_a_stream: self.looks_up_a_stream,
             steps: self.finish_with(exprs)?,
             port,
             notes,

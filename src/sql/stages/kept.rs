@@ -133,20 +133,28 @@ impl Layout for PortsLayout {
     }
 
     fn encode(&self, part: &Ported) -> Result<Vec<u8>> {
-        let ports = part
-            .iter()
-            .map(|(port, rows)| Ok((port, ByteBuf::from(encode_ipc(rows)?))));
-        let mut bytes = Vec::new();
-        state::encode(&mut bytes, &ports.collect::<Result<Vec<_>>>()?).map(|()| bytes)
+        encode_tagged(part)
     }
 
-    fn decode(&self, mut bytes: &[u8]) -> Result<Ported> {
-        let ports: Vec<(usize, ByteBuf)> = state::decode(&mut bytes)?;
-        ports
-            .into_iter()
-            .map(|(port, rows)| Ok((port, decode_ipc(&rows)?)))
-            .collect()
+    fn decode(&self, bytes: &[u8]) -> Result<Ported> {
+        decode_tagged(bytes)
     }
+}
+
+pub(super) fn encode_tagged(part: &Ported) -> Result<Vec<u8>> {
+    let tagged = part
+        .iter()
+        .map(|(tag, rows)| Ok((tag, ByteBuf::from(encode_ipc(rows)?))));
+    let mut bytes = Vec::new();
+    state::encode(&mut bytes, &tagged.collect::<Result<Vec<_>>>()?).map(|()| bytes)
+}
+
+pub(super) fn decode_tagged(mut bytes: &[u8]) -> Result<Ported> {
+    let tagged: Vec<(usize, ByteBuf)> = state::decode(&mut bytes)?;
+    tagged
+        .into_iter()
+        .map(|(tag, rows)| Ok((tag, decode_ipc(&rows)?)))
+        .collect()
 }
 
 /// Holds one worker's rows of one port.

@@ -1,6 +1,7 @@
 //! A stream's two stages: the ring, and the one that gathers each slide's result.
 
 mod groups;
+mod held;
 mod kept;
 mod novelty;
 mod pairs;
@@ -48,6 +49,8 @@ pub(crate) struct Stream {
     pub window: Window,
     pub emitting: Emitting,
     pub parallelism: Option<usize>,
+    /// If it looks up other streams' results under event time: the sources behind those, and the batch interval.
+    pub follows: Option<(Vec<usize>, i64)>,
     schema: SchemaRef,
     roles: Vec<Role>,
     split: Split,
@@ -109,6 +112,7 @@ impl Stream {
             window,
             emitting,
             parallelism: None,
+            follows: None,
             schema,
             roles,
             split,
@@ -217,18 +221,39 @@ impl Stream {
     ) {
         let stream = Arc::new(self);
         let feeds = &stream.split.feeds;
-        let upstream = |feed: &Feed| {
-            links
-                .stages
-                .get(&feed.relation)
-                .map_or(Upstream::Source(feed.relation), |stage| {
-                    Upstream::Stage(*stage)
-                })
-        };
+        let mut holds = Vec::new();
+        let mut upstream = Vec::new();
+        for (index, feed) in feeds.iter().enumerate() {
+            let (stage, released) = (
+                links.stages.get(&feed.relation).copied(),
+                Subscribers::default(),
+            );
+            let waits = stream
+                .follows
+                .as_ref()
+                .filter(|_| feed.looks_up_a_stream && stage.is_none());
+            let hold = waits
+                .map(|(_, interval)| held::add(graph, &stream, index, *interval, released.clone()));
+            upstream.push(
+                hold.as_ref()
+                    .map(|hold| hold.stage)
+                    .or(stage)
+                    .map_or(Upstream::Source(feed.relation), Upstream::Stage),
+            );
+            holds.push((hold, released));
+        }
+        // As inputs, the tables' sources close their batches together with this stream's.
+        upstream.extend(
+            stream
+                .follows
+                .iter()
+                .flat_map(|(sources, _)| sources)
+                .map(|source| Upstream::Source(*source)),
+        );
         let ring = WindowStage {
             name: stream.name.clone(),
             parallelism: stream.parallelism,
-            inputs: feeds.iter().map(upstream).collect(),
+            inputs: upstream,
             window: stream.window,
             gathers: false,
             definition: stream
@@ -247,17 +272,29 @@ impl Stream {
             Core::Groups(_) => stream.add_groups::<PackedKey>(graph, ring),
             Core::Pairs(..) | Core::Rows => stream.add_rows(graph, ring),
         };
-        for (index, feed) in feeds.iter().enumerate() {
+        if stream.follows.is_some() {
+            graph
+                .stages
+                .last_mut()
+                .expect("the ring was just added")
+                .one_slide_a_step = true;
+        }
+        for (index, (hold, released)) in holds.into_iter().enumerate() {
+            let subscriber = Subscriber {
+                stream: stream.clone(),
+                feed: index,
+                collector: collector.clone(),
+                hold: None,
+            };
+            released
+                .lock()
+                .extend(hold.is_some().then(|| subscriber.clone()));
             links
                 .subscribers
-                .entry(feed.relation)
+                .entry(feeds[index].relation)
                 .or_default()
                 .lock()
-                .push(Subscriber {
-                    stream: stream.clone(),
-                    feed: index,
-                    collector: collector.clone(),
-                });
+                .push(Subscriber { hold, ..subscriber });
         }
         let subscribers = relation
             .map(|relation| links.subscribers.entry(relation).or_default().clone())

@@ -17,6 +17,7 @@ use crate::engine::{
 use crate::format::{Outlet, encode_batch, encode_keys};
 use crate::sql::eval::rollup::Rollup;
 use crate::sql::eval::steps::{batch_of, concat, take_rows};
+use crate::sql::functions::in_window;
 use crate::sql::internal;
 use crate::sql::plan::Role;
 use crate::state::{Label, Order};
@@ -144,6 +145,7 @@ pub(super) fn add(
         parallelism: Some(1),
         inputs: vec![Upstream::Stage(graph.stages.len() - 1)],
         slide,
+        one_slide_a_step: false,
         // What was last emitted stays true however the query is edited.
         definition: Definition::new(),
         state: Arc::new(Stored),
@@ -279,7 +281,7 @@ impl Results {
             self.readers
                 .tables
                 .iter()
-                .for_each(|table| table.set(result.clone()));
+                .for_each(|table| table.set_after(time, result.clone()));
             self.is_table_unsaved = true;
         }
         let groups = [Group {
@@ -296,16 +298,13 @@ impl Results {
                 .map_err(internal)?;
             let letter =
                 |row: u32, cause| stream.dead_letter(time, &emitted.slice(row as usize, 1), cause);
-            subscription.deliver(
-                rows,
-                &groups,
-                &|_, _| Order {
-                    batch: time,
-                    ..Order::ANY
-                },
-                &letter,
-                out,
-            )?;
+            let order = |_, _| Order {
+                batch: time,
+                ..Order::ANY
+            };
+            in_window(stream.window, time, || {
+                subscription.deliver(rows, &groups, &order, &letter, out)
+            })?;
         }
         Ok(())
     }

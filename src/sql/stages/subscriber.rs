@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
+use super::held::HeldLayout;
 use super::{MakeCollector, Stream};
 use crate::Result;
-use crate::engine::{DeadLetter, Group, Outbox};
+use crate::engine::{DeadLetter, Group, Inlet, Outbox};
 use crate::sql::eval::steps::take_rows;
 use crate::sql::internal;
 use crate::sql::plan::Feed;
@@ -26,6 +27,8 @@ pub(crate) struct Subscriber {
     pub(in crate::sql) stream: Arc<Stream>,
     pub(super) feed: usize,
     pub(super) collector: MakeCollector,
+    /// Where rows wait for their batch to close, if they must.
+    pub(super) hold: Option<Inlet<HeldLayout>>,
 }
 
 impl Subscriber {
@@ -71,6 +74,23 @@ impl Subscription {
             .iter()
             .filter_map(|group| Some((pane(group)?, group)))
             .collect();
+        if let Some(hold) = &self.subscriber.hold {
+            return placed.into_iter().try_for_each(
+                |(
+                    _,
+                    Group {
+                        stamp,
+                        rows: picked,
+                    },
+                )| {
+                    let part = vec![(
+                        (stamp.open - stamp.batch) as usize,
+                        take_rows(&rows, picked.clone()).map_err(internal)?,
+                    )];
+                    hold.send(stamp.open, order(*stamp, picked[0]), part, out)
+                },
+            );
+        }
         // With the groups one after another, the steps run once and each group is a slice.
         let picked: Vec<u32> = placed
             .iter()
