@@ -34,6 +34,7 @@
 //! | `runtime` | settings, and the actors that drive the engine |
 //! | `sql` | query splitting and functions |
 //! | `dstream` | the typed API |
+//! | `testing` | a driver that runs typed jobs under a manual clock |
 //! | `job` | job files to a graph |
 //! | `cli` | the commands |
 //!
@@ -60,6 +61,7 @@ mod simulation;
 #[cfg(feature = "sql")]
 mod sql;
 mod state;
+pub mod testing;
 mod time;
 mod window;
 
@@ -68,7 +70,10 @@ mod window;
 use mimalloc as _;
 
 pub use connectors::{FileFormat, FileSink, FileSource, KafkaSink, KafkaSource, Start};
-pub use dstream::{DStream, Data, Feed, StoredData, StreamingContext};
+pub use dstream::{
+    Broadcast, DStream, Data, Envelope, Fallible, Feed, KafkaRecord, KeyData, Rdd, Rows, State,
+    StateStream, StoredData, StreamingContext,
+};
 pub use error::{Error, Problem, Result};
 pub use format::{Mode, Pieces, Text};
 pub use runtime::{JobHandle, Settings, Until};
@@ -77,7 +82,7 @@ pub use time::{EventTime, Time, WallClock, hours, milliseconds, minutes, seconds
 /// What it takes to write a source.
 pub mod source {
     pub use crate::engine::{
-        Opening, Partition, Polled, Position, Record, Records, Source, Survey, Waker,
+        Header, Opening, Partition, Polled, Position, Record, Records, Source, Survey, Waker,
     };
 }
 

@@ -6,8 +6,9 @@ use parking_lot::Mutex;
 
 use crate::Result;
 use crate::engine::Outbox;
+use crate::error::guard;
 use crate::state::Order;
-use crate::time::Stamp;
+use crate::time::{Stamp, Time};
 
 /// Operators pass records on in slices of about this many, which stay in the cache.
 pub(super) const SLICE: usize = 1024;
@@ -19,6 +20,24 @@ pub(super) struct Run {
     pub order: Order,
     /// The number of their chunk in its partition. Other workers may have had those in between.
     pub sequence: u64,
+    /// The partition as the program sees it. Unions and `coalesce` change it, and keep the order.
+    pub partition: usize,
+}
+
+impl Run {
+    /// One partition of what a stage gives at `time`.
+    pub fn fired(time: Time, partition: usize) -> Self {
+        Self {
+            stamp: Stamp::on_time(time),
+            order: Order {
+                batch: time,
+                partition: partition as u32,
+                ..Order::ANY
+            },
+            sequence: 0,
+            partition,
+        }
+    }
 }
 
 /// Takes a stream's records, a slice at a time.
@@ -53,17 +72,65 @@ impl<T: Clone + Send + 'static> Readers<T> {
         self.0.lock().push(Box::new(move || Box::new(make())));
     }
 
-    pub fn consumer(&self) -> Fanout<T> {
-        Fanout(self.0.lock().iter().map(|make| make()).collect())
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
+    pub fn feeder(&self) -> Feeder<T> {
+        Feeder {
+            slice: Vec::new(),
+            readers: self.0.lock().iter().map(|make| make()).collect(),
+        }
     }
 }
 
-/// Gives each reader the records. Only a second reader costs a copy.
-pub(super) struct Fanout<T>(Vec<Box<dyn Consumer<T>>>);
+/// Gives records to a stream's readers on one thread. Only a second reader costs a copy.
+pub(super) struct Feeder<T> {
+    slice: Vec<T>,
+    readers: Vec<Box<dyn Consumer<T>>>,
+}
 
-impl<T: Clone + Send> Consumer<T> for Fanout<T> {
-    fn push(&mut self, records: &mut Vec<T>, run: Run, out: &mut Outbox) -> Result<()> {
-        let Some((last, others)) = self.0.split_last_mut() else {
+impl<T: Clone> Feeder<T> {
+    /// Adds to a run, which [`Feeder::end_run`] must end before the next begins.
+    #[inline]
+    pub fn extend(
+        &mut self,
+        records: impl IntoIterator<Item = T>,
+        run: Run,
+        out: &mut Outbox,
+    ) -> Result<()> {
+        for record in records {
+            if self.slice.len() >= SLICE {
+                self.end_run(run, out)?;
+            }
+            self.slice.push(record);
+        }
+        Ok(())
+    }
+
+    /// Passes on what has been added, even if that is nothing.
+    pub fn end_run(&mut self, run: Run, out: &mut Outbox) -> Result<()> {
+        let mut slice = std::mem::take(&mut self.slice);
+        self.pass(&mut slice, run, out)?;
+        self.slice = slice;
+        Ok(())
+    }
+
+    /// Passes on a whole run.
+    #[inline]
+    pub fn send(
+        &mut self,
+        records: impl IntoIterator<Item = T>,
+        run: Run,
+        out: &mut Outbox,
+    ) -> Result<()> {
+        self.extend(records, run, out)?;
+        self.end_run(run, out)
+    }
+
+    /// Passes on a slice as it is, and empties it.
+    pub fn pass(&mut self, records: &mut Vec<T>, run: Run, out: &mut Outbox) -> Result<()> {
+        let Some((last, others)) = self.readers.split_last_mut() else {
             records.clear();
             return Ok(());
         };
@@ -73,11 +140,39 @@ impl<T: Clone + Send> Consumer<T> for Fanout<T> {
         last.push(records, run, out)
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.readers.iter().map(|reader| reader.held_bytes()).sum()
+    }
+
+    pub fn flush(&mut self, out: &mut Outbox) -> Result<()> {
+        self.readers
+            .iter_mut()
+            .try_for_each(|reader| reader.flush(out))
+    }
+}
+
+/// An operator that holds no records: `step` empties each slice into the next.
+pub(super) struct Pipe<F, U> {
+    pub label: Arc<str>,
+    pub step: F,
+    pub next: Feeder<U>,
+}
+
+impl<T, U: Clone + Send, F> Consumer<T> for Pipe<F, U>
+where
+    F: FnMut(&mut Vec<T>, Run, &mut Feeder<U>, &mut Outbox) -> Result<()> + Send,
+{
+    fn push(&mut self, records: &mut Vec<T>, run: Run, out: &mut Outbox) -> Result<()> {
+        guard(&self.label, || {
+            (self.step)(records, run, &mut self.next, out)
+        })
+    }
+
     fn held_bytes(&self) -> usize {
-        self.0.iter().map(|reader| reader.held_bytes()).sum()
+        self.next.held_bytes()
     }
 
     fn flush(&mut self, out: &mut Outbox) -> Result<()> {
-        self.0.iter_mut().try_for_each(|reader| reader.flush(out))
+        self.next.flush(out)
     }
 }

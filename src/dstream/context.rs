@@ -25,6 +25,8 @@ pub(super) struct Builder {
     pub unnamed: Vec<(usize, &'static str)>,
     /// The stages that are windows, for which a record can be late.
     pub windows: Vec<(usize, Window)>,
+    /// The stages that see a whole batch, and so have one instance.
+    pub whole_batch: BTreeSet<usize>,
     problems: Vec<Problem>,
 }
 
@@ -65,6 +67,25 @@ impl Builder {
             .expect("the numbers do not run out")
     }
 
+    /// Notes which operator a new stage is.
+    pub fn enrol(&mut self, stage: usize, call: Call) {
+        self.unnamed.push((stage, call.operator));
+        let definition = &mut self.graph.stages[stage].definition;
+        definition.insert("operator".to_owned(), call.operator.to_owned());
+    }
+
+    /// Gives a stage the name by which its state is found.
+    pub fn name_stage(&mut self, stage: usize, name: String) {
+        self.unnamed.retain(|(unnamed, _)| *unnamed != stage);
+        self.graph.stages[stage].name = name;
+    }
+
+    /// Adds an output that has no name of its own. Returns its sink's number and name.
+    pub fn add_output(&mut self, call: Call, store: Option<Box<dyn Sink>>) -> (usize, String) {
+        let name = self.free_name(call.operator);
+        (self.graph.add_sink(&name, store), name)
+    }
+
     fn finish(mut self, dead_letters: Option<Box<dyn Sink>>) -> Result<Graph> {
         let Graph {
             sources,
@@ -75,7 +96,7 @@ impl Builder {
         if sinks.is_empty() && self.problems.is_empty() {
             return Err(Error::invalid(
                 "the job has no output",
-                "end a stream with `print` or `sink`",
+                "end a stream with `print`, `sink` or `foreach`",
             ));
         }
         for (place, (stage, operator)) in self.unnamed.iter().enumerate() {
@@ -193,13 +214,16 @@ impl StreamingContext {
     pub fn stream<T: Data>(&self, name: &str, feed: Feed<T>) -> DStream<T> {
         let mut builder = self.builder.lock();
         builder.claim_name(Call::here("stream"), name);
-        let (source, readers) = feed.add(name, &mut builder.graph);
+        let (source, readers, partitions) = feed.add(name, &mut builder.graph);
         let slide = millis(self.settings.batch_interval).max(1);
         DStream {
             builder: self.builder.clone(),
             readers,
             origins: vec![Upstream::Source(source)],
             slide,
+            partitions,
+            inputs: 1,
+            with_empty_keys: None,
         }
     }
 

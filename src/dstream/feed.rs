@@ -1,12 +1,14 @@
 //! A source, and how its records become values.
 
+use std::convert::Infallible;
 use std::fmt::Display;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::Data;
-use super::chain::{Consumer, Fanout, Readers, Run, SLICE};
+use super::census::{Census, PartitionCount};
+use super::chain::{Feeder, Readers, Run};
+use super::{Data, Envelope, KafkaRecord};
 use crate::Result;
 use crate::engine::{Decoded, Graph, Group, Input, Intake, Outbox, Record, Source, SourceNode};
 use crate::format::{Text, utf8};
@@ -43,6 +45,17 @@ impl Feed<Text> {
     }
 }
 
+impl Feed<KafkaRecord> {
+    /// Each record whole: its key, value, headers, partition, offset and timestamp.
+    ///
+    /// That copies all of it. [`Feed::with_envelope`] lets a job take only what it needs.
+    pub fn records(source: impl Source) -> Self {
+        Self::with_envelope(source, |envelope| {
+            Ok::<_, Infallible>(KafkaRecord::from(envelope))
+        })
+    }
+}
+
 impl<T: Data> Feed<T> {
     /// Each record's value as JSON.
     pub fn json(source: impl Source) -> Self
@@ -60,10 +73,39 @@ impl<T: Data> Feed<T> {
         source: impl Source,
         decode: impl Fn(&Record<'_>) -> Result<T, E> + Send + Sync + 'static,
     ) -> Self {
+        Self::with_envelope(source, move |envelope| decode(envelope))
+    }
+
+    /// Like [`Feed::with`], for a function that needs the topic, the partition or the headers.
+    ///
+    /// ```
+    /// use panewise::testing::{Batches, TestDriver};
+    /// use panewise::{Feed, seconds};
+    ///
+    /// let mut driver = TestDriver::new(seconds(1));
+    /// let (source, places) = (driver.source(2), Batches::new());
+    /// driver.start(|ssc| {
+    ///     let feed = Feed::with_envelope(source.clone(), |record| {
+    ///         Ok::<_, String>((record.partition(), record.offset))
+    ///     });
+    ///     places.capture(&ssc.stream("input", feed));
+    /// })?;
+    /// source.send(1, ["a", "b"]);
+    /// driver.advance(seconds(1))?;
+    /// assert_eq!(places.take(), [(1000, vec![(1, 0), (1, 1)])]);
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn with_envelope<E: Display>(
+        source: impl Source,
+        decode: impl Fn(&Envelope<'_>) -> Result<T, E> + Send + Sync + 'static,
+    ) -> Self {
         let decode = move |input: &Input<'_>, values: &mut Vec<Option<T>>, out: &mut Outbox| {
             let mut records = Vec::with_capacity(input.records.len());
             for (index, record) in input.records.iter().enumerate() {
-                match decode(record) {
+                match decode(&Envelope {
+                    record,
+                    chunk: input.chunk,
+                }) {
                     Ok(value) => {
                         values.push(Some(value));
                         records.push(index as u32);
@@ -94,8 +136,8 @@ impl<T: Data> Feed<T> {
         }
     }
 
-    /// Returns the source's number, and where its readers go.
-    pub(super) fn add(self, name: &str, graph: &mut Graph) -> (usize, Readers<T>) {
+    /// Returns the source's number, where its readers go, and how many partitions it has.
+    pub(super) fn add(self, name: &str, graph: &mut Graph) -> (usize, Readers<T>, PartitionCount) {
         let Self {
             source,
             decode,
@@ -109,8 +151,7 @@ impl<T: Data> Feed<T> {
                 decode: decode.clone(),
                 time: time.clone(),
                 values: Vec::new(),
-                slice: Vec::new(),
-                next: next.consumer(),
+                next: next.feeder(),
             })
         };
         let node = SourceNode {
@@ -119,7 +160,8 @@ impl<T: Data> Feed<T> {
             windows: Vec::new(),
             intake: Box::new(intake),
         };
-        (graph.add_source(node, source), readers)
+        let (source, partitions) = Census::of(source);
+        (graph.add_source(node, source), readers, partitions)
     }
 }
 
@@ -128,8 +170,7 @@ struct TypedIntake<T> {
     time: Option<Arc<TimeOf<T>>>,
     /// The chunk that was last decoded.
     values: Vec<Option<T>>,
-    slice: Vec<T>,
-    next: Fanout<T>,
+    next: Feeder<T>,
 }
 
 impl<T: Data> Intake for TypedIntake<T> {
@@ -154,22 +195,16 @@ impl<T: Data> Intake for TypedIntake<T> {
         out: &mut Outbox,
     ) -> Result<()> {
         for Group { stamp, rows } in groups {
-            let order = input.order(*stamp, decoded.records[rows[0] as usize]);
-            for rows in rows.chunks(SLICE) {
-                self.slice.extend(
-                    rows.iter()
-                        .filter_map(|row| self.values[*row as usize].take()),
-                );
-                self.next.push(
-                    &mut self.slice,
-                    Run {
-                        stamp: *stamp,
-                        order,
-                        sequence: input.sequence,
-                    },
-                    out,
-                )?;
-            }
+            let run = Run {
+                stamp: *stamp,
+                order: input.order(*stamp, decoded.records[rows[0] as usize]),
+                sequence: input.sequence,
+                partition: input.partition as usize,
+            };
+            let values = rows
+                .iter()
+                .filter_map(|row| self.values[*row as usize].take());
+            self.next.send(values, run, out)?;
         }
         Ok(())
     }

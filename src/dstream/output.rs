@@ -7,7 +7,7 @@ use super::chain::{Consumer, Run};
 use super::stream::Call;
 use super::{DStream, Data, StoredData};
 use crate::Result;
-use crate::engine::{Emit, Encoding, Inlet, Outbox, Output, Sink, Upstream, WindowStage};
+use crate::engine::{Emit, Encoding, Inlet, Outbox, Output, Sink, WindowStage};
 use crate::error::guard;
 use crate::format::{Encoded, EncodedLayout, Form, Mode, Outlet, encode_values};
 use crate::state::{Label, Order};
@@ -19,6 +19,20 @@ type Encode<T> = dyn Fn(&[T], usize) -> Result<Output> + Send + Sync;
 
 impl<T: Data> DStream<T> {
     /// Prints each batch's time and its first ten records, as Spark does.
+    ///
+    /// ```
+    /// use panewise::testing::TestDriver;
+    /// use panewise::{Feed, seconds};
+    ///
+    /// let mut driver = TestDriver::new(seconds(2));
+    /// let lines = driver.source(1);
+    /// driver.start(|ssc| ssc.stream("lines", Feed::text(lines.clone())).print())?;
+    /// lines.send(0, ["hello"]);
+    /// driver.advance(seconds(2))?;
+    /// let rule = "-".repeat(43);
+    /// assert_eq!(driver.take_printed(), format!("{rule}\nTime: 2000 ms\n{rule}\n\"hello\"\n\n"));
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
     #[track_caller]
     pub fn print(&self)
     where
@@ -28,6 +42,17 @@ impl<T: Data> DStream<T> {
     }
 
     /// Prints each batch's time and its first `rows` records.
+    ///
+    /// ```
+    /// # use panewise::{Feed, seconds, testing::TestDriver};
+    /// let mut driver = TestDriver::new(seconds(2));
+    /// let numbers = driver.source(1);
+    /// driver.start(|ssc| ssc.stream("numbers", Feed::<u8>::json(numbers.clone())).print_first(2))?;
+    /// numbers.send_json(0, [7, 8, 9]);
+    /// driver.advance(seconds(2))?;
+    /// assert!(driver.take_printed().ends_with("-\n7\n8\n...\n\n"));
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
     #[track_caller]
     pub fn print_first(&self, rows: usize)
     where
@@ -51,6 +76,19 @@ impl<T: Data> DStream<T> {
     }
 
     /// Writes each record to `sink` exactly once. Its position is stored under `name`.
+    ///
+    /// ```
+    /// use panewise::testing::{TestDriver, TestSink};
+    /// use panewise::{Feed, seconds};
+    ///
+    /// let mut driver = TestDriver::new(seconds(1));
+    /// let (lines, sink) = (driver.source(1), TestSink::new());
+    /// driver.start(|ssc| ssc.stream("lines", Feed::text(lines.clone())).sink("copy", sink.clone()))?;
+    /// lines.send(0, ["a", "b"]);
+    /// driver.advance(seconds(1))?;
+    /// assert_eq!(sink.rows(), ["a", "b"]);
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
     #[track_caller]
     pub fn sink(&self, name: &str, sink: impl Sink)
     where
@@ -68,6 +106,23 @@ impl<T: Data> DStream<T> {
     }
 
     /// Like [`DStream::sink`], with a `key` for each record, by which `mode` can replace and delete.
+    ///
+    /// ```
+    /// use panewise::testing::{TestDriver, TestSink};
+    /// use panewise::{Feed, Mode, seconds};
+    ///
+    /// let mut driver = TestDriver::new(seconds(1));
+    /// let (words, sink) = (driver.source(1), TestSink::new());
+    /// driver.start(|ssc| {
+    ///     let counts = ssc.stream("words", Feed::text(words.clone())).count_by_value();
+    ///     counts.keyed_sink("counts", sink.clone(), Mode::Mirror, |(word, _)| word.clone());
+    /// })?;
+    /// words.send(0, ["a", "a"]);
+    /// driver.advance(seconds(2))?;
+    /// let key = Some("a".to_owned());
+    /// assert_eq!(sink.messages(), [(key.clone(), Some(r#"["a",2]"#.to_owned())), (key, None)]);
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
     #[track_caller]
     pub fn keyed_sink<K: AsRef<[u8]>>(
         &self,
@@ -117,10 +172,6 @@ impl<T: Data> DStream<T> {
         let mut stage = WindowStage {
             name: format!("{name}.rows"),
             parallelism: Some(1),
-            gathers: self
-                .origins
-                .iter()
-                .all(|origin| matches!(origin, Upstream::Stage(_))),
             ..self.stage(Window::each_batch(self.slide), Arc::new(EncodedLayout))
         };
         stage

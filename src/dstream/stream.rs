@@ -1,5 +1,6 @@
 //! A stream, and what its operators need to know of it.
 
+use std::hash::Hash;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,12 +9,15 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::chain::Readers;
+use super::census::PartitionCount;
+use super::chain::{Feeder, Pipe, Readers, Run};
 use super::context::Builder;
-use crate::engine::{Definition, Upstream, WindowStage};
+use crate::Result;
+use crate::engine::{Definition, Emit, Inlet, Outbox, Seat, Upstream, WindowStage};
 use crate::runtime::check_name;
 use crate::state::KEY_GROUPS;
 use crate::time::{Window, millis};
+use crate::window::{Layout, Store};
 
 /// What a stream can carry.
 pub trait Data: Clone + Send + 'static {}
@@ -24,6 +28,14 @@ impl<T: Clone + Send + 'static> Data for T {}
 pub trait StoredData: Data + Serialize + DeserializeOwned {}
 
 impl<T: Data + Serialize + DeserializeOwned> StoredData for T {}
+
+/// What a stream can be grouped by.
+pub trait KeyData: StoredData + Hash + Eq {}
+
+impl<T: StoredData + Hash + Eq> KeyData for T {}
+
+/// Adds the operator behind [`DStream::keep_empty_keys`].
+pub(super) type WithEmptyKeys<T> = Arc<dyn Fn(Call) -> DStream<T> + Send + Sync>;
 
 /// A stream of records in batches. Its operators add to the job; nothing runs until that starts.
 ///
@@ -36,15 +48,18 @@ pub struct DStream<T> {
     pub(super) origins: Vec<Upstream>,
     /// The time between its batches, in milliseconds.
     pub(super) slide: i64,
+    pub(super) partitions: PartitionCount,
+    /// How many streams a union has made it of. `Order::input` is below this.
+    pub(super) inputs: u32,
+    /// Set on the result of a reduce with an inverse.
+    pub(super) with_empty_keys: Option<WithEmptyKeys<T>>,
 }
 
 impl<T> Clone for DStream<T> {
     fn clone(&self) -> Self {
         Self {
-            builder: self.builder.clone(),
-            readers: self.readers.clone(),
-            origins: self.origins.clone(),
-            slide: self.slide,
+            with_empty_keys: self.with_empty_keys.clone(),
+            ..self.beside(self.readers.clone())
         }
     }
 }
@@ -83,25 +98,34 @@ impl<T: Data> DStream<T> {
     /// Stored state is found by name. Unnamed operators are numbered, so adding or removing one
     /// makes the job refuse the state of its kind; named ones keep theirs.
     #[track_caller]
-    pub fn name(self, name: &str) -> Self {
+    pub fn name(&self, name: &str) -> Self {
         let call = Call::here("name");
         self.change_stage(call, |builder, stage| {
             check_name(name)?;
             if builder.graph.stages.iter().any(|stage| stage.name == name) {
                 return Err(format!("another operator is called `{name}`"));
             }
-            builder.unnamed.retain(|(unnamed, _)| *unnamed != stage);
-            builder.graph.stages[stage].name = name.to_owned();
+            builder.name_stage(stage, name.to_owned());
             Ok(())
         })
     }
 
-    /// Sets how many instances the operator that this stream's last shuffle leads to has.
+    /// Sets how many instances the operator that this stream's last shuffle leads to has. On keys,
+    /// that is Spark's `numPartitions`.
+    ///
+    /// ```
+    /// # use panewise::testing::run;
+    /// let partitions = run([['a']], |s| s.count_by_value().parallelism(5).glom().count());
+    /// assert_eq!(partitions, [[5]]);
+    /// ```
     #[track_caller]
-    pub fn parallelism(self, instances: usize) -> Self {
+    pub fn parallelism(&self, instances: usize) -> Self {
         self.change_stage(Call::here("parallelism"), |builder, stage| {
             if !(1..=KEY_GROUPS).contains(&instances) {
                 return Err(format!("{instances} is not between 1 and {KEY_GROUPS}"));
+            }
+            if builder.whole_batch.contains(&stage) {
+                return Err("the operator before it sees whole batches, in one instance".to_owned());
             }
             builder.graph.stages[stage].parallelism = Some(instances);
             Ok(())
@@ -109,7 +133,7 @@ impl<T: Data> DStream<T> {
     }
 
     fn change_stage(
-        self,
+        &self,
         call: Call,
         change: impl FnOnce(&mut Builder, usize) -> Result<(), String>,
     ) -> Self {
@@ -121,38 +145,57 @@ impl<T: Data> DStream<T> {
         changed.unwrap_or_else(|cause| {
             builder.complain(call, cause, "call it right after such an operator")
         });
-        drop(builder);
-        self
+        self.clone()
     }
+}
 
-    /// A stream of other records on the same threads.
-    pub(super) fn beside<U: Data>(&self) -> DStream<U> {
-        DStream {
-            builder: self.builder.clone(),
-            readers: Readers::new(),
-            origins: self.origins.clone(),
-            slide: self.slide,
-        }
-    }
-
-    /// The stream of what `stage` gives to `readers`.
-    pub(super) fn behind<U>(&self, stage: usize, readers: Readers<U>, slide: i64) -> DStream<U> {
+impl<T> DStream<T> {
+    /// A stream with the same threads, batches and partitions.
+    pub(super) fn beside<U>(&self, readers: Readers<U>) -> DStream<U> {
         DStream {
             builder: self.builder.clone(),
             readers,
+            origins: self.origins.clone(),
+            slide: self.slide,
+            partitions: self.partitions.clone(),
+            inputs: self.inputs,
+            with_empty_keys: None,
+        }
+    }
+
+    /// The stream of what `stage` gives to `readers`, in one partition for each instance.
+    pub(super) fn behind<U>(&self, stage: usize, readers: Readers<U>, slide: i64) -> DStream<U> {
+        DStream {
             origins: vec![Upstream::Stage(stage)],
             slide,
+            partitions: Arc::new(move |_, out| out.width(stage)),
+            inputs: 1,
+            ..self.beside(readers)
         }
+    }
+
+    pub(super) fn complain(&self, call: Call, cause: String, hint: &str) {
+        self.builder.lock().complain(call, cause, hint);
+    }
+
+    /// No window: each of this stream's batches by itself.
+    pub(super) fn each_batch(&self) -> Window {
+        Window::each_batch(self.slide)
     }
 
     /// Checks a window over this stream. After a mistake, it gives one that lets building go on.
     pub(super) fn checked_window(&self, call: Call, length: Duration, slide: Duration) -> Window {
         Window::new(millis(length), millis(slide), self.slide).unwrap_or_else(|cause| {
-            self.builder
-                .lock()
-                .complain(call, cause, "change it, or the interval of its input");
-            Window::each_batch(self.slide)
+            self.complain(call, cause, "change it, or the interval of its input");
+            self.each_batch()
         })
+    }
+
+    /// Whether earlier stages announce each of its batches, the empty ones too. Sources do not.
+    pub(super) fn is_fired(&self) -> bool {
+        self.origins
+            .iter()
+            .all(|origin| matches!(origin, Upstream::Stage(_)))
     }
 
     /// Describes a stage that reads this stream. The builder names it.
@@ -162,9 +205,76 @@ impl<T: Data> DStream<T> {
             parallelism: None,
             inputs: self.origins.clone(),
             window,
-            gathers: false,
+            gathers: window == self.each_batch() && self.is_fired(),
             definition: Definition::new(),
             layout,
         }
+    }
+
+    /// Keeps the stage that was just added to one instance.
+    pub(super) fn whole_batch(self) -> Self {
+        if let [Upstream::Stage(stage)] = self.origins[..] {
+            let mut builder = self.builder.lock();
+            builder.graph.stages[stage].parallelism = Some(1);
+            builder.whole_batch.insert(stage);
+        }
+        self
+    }
+}
+
+impl<T: Data> DStream<T> {
+    /// Adds an operator on slices that sends to `readers`. `make` makes it for each thread.
+    pub(super) fn pipe_to<U: Data, F>(
+        &self,
+        call: Call,
+        readers: &Readers<U>,
+        make: impl Fn() -> F + Send + Sync + 'static,
+    ) where
+        F: FnMut(&mut Vec<T>, Run, &mut Feeder<U>, &mut Outbox) -> Result<()> + Send + 'static,
+    {
+        let (label, next) = (call.label(), readers.clone());
+        self.readers.add(move || Pipe {
+            label: label.clone(),
+            step: make(),
+            next: next.feeder(),
+        });
+    }
+
+    /// The stream of what `step` makes of each slice.
+    pub(super) fn pipe<U: Data>(
+        &self,
+        call: Call,
+        step: impl Fn(&mut Vec<T>, Run, &mut Feeder<U>, &mut Outbox) -> Result<()>
+        + Send
+        + Sync
+        + 'static,
+    ) -> DStream<U> {
+        let (readers, step) = (Readers::new(), Arc::new(step));
+        self.pipe_to(call, &readers, move || {
+            let step = step.clone();
+            move |records, run, next, out| step(records, run, next, out)
+        });
+        self.beside(readers)
+    }
+
+    /// Adds a ring that reads this stream. The caller adds the reader that sends to it.
+    pub(super) fn ring<U: Data, L: Layout, S: Store<Layout = L>, E: Emit<S>>(
+        &self,
+        call: Call,
+        window: Window,
+        layout: Arc<L>,
+        build: impl Fn(&Seat, Feeder<U>) -> (S, E) + Send + Sync + 'static,
+    ) -> (Inlet<L>, DStream<U>) {
+        let readers = Readers::new();
+        let (next, mut builder) = (readers.clone(), self.builder.lock());
+        let inlet = self
+            .stage(window, layout)
+            .add(&mut builder.graph, move |seat| build(seat, next.feeder()));
+        builder.enrol(inlet.stage, call);
+        if window != self.each_batch() {
+            builder.windows.push((inlet.stage, window));
+        }
+        let stream = self.behind(inlet.stage, readers, window.slide());
+        (inlet, stream)
     }
 }

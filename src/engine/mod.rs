@@ -32,6 +32,8 @@ pub(crate) use progress::{Progress, SourceProgress};
 pub(crate) use schedule::{Schedule, Step};
 pub(crate) use sink::Output;
 pub use sink::{Commit, Encoding, Message, Outcome, Sink, SinkOpening, StepId};
-pub use source::{Opening, Partition, Polled, Position, Record, Records, Source, Survey, Waker};
+pub use source::{
+    Header, Opening, Partition, Polled, Position, Record, Records, Source, Survey, Waker,
+};
 pub(crate) use window_stage::{Emit, Inlet, WindowStage};
 pub(crate) use worker::Worker;

@@ -21,6 +21,12 @@ pub trait Source: Send + 'static {
         false
     }
 
+    /// For a source whose batches differ in how many partitions they have: that number, by batch
+    /// time. Otherwise each batch has every partition that the source has found.
+    fn partitions_by_batch(&self) -> Option<Arc<dyn Fn(Time) -> usize + Send + Sync>> {
+        None
+    }
+
     /// Connects, and returns the partitions that exist now.
     fn open(&mut self, opening: &Opening) -> Result<Vec<Box<dyn Partition>>>;
 
@@ -118,6 +124,11 @@ pub trait Records: Send {
     /// Where a person can find the record at `offset`.
     fn locate(&self, offset: i64) -> String;
 
+    /// The headers of the record at `offset`. They are read only for a job that asks.
+    fn headers(&self, _offset: i64) -> Vec<Header<'_>> {
+        Vec::new()
+    }
+
     /// Whether the records are lines of a file, among which blank ones are to be expected.
     fn are_lines(&self) -> bool {
         false
@@ -145,4 +156,13 @@ pub struct Record<'a> {
     pub offset: i64,
     /// When the source took it in, if it knows.
     pub timestamp: Option<Time>,
+}
+
+/// One of a record's headers. Several may have the same name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Header<'a> {
+    /// Its name, which Kafka does not force to be UTF-8.
+    pub name: &'a [u8],
+    /// Its value, unless that is null.
+    pub value: Option<&'a [u8]>,
 }

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "sql")]
 mod builder;
+mod columns;
 #[cfg(feature = "sql")]
 mod csv_rows;
 #[cfg(feature = "sql")]
@@ -29,6 +30,7 @@ mod text;
 mod timestamp;
 
 pub(crate) use framing::{Framing, Layout, cut_line};
+pub(crate) use columns::Columns;
 pub use outlet::Mode;
 pub(crate) use outlet::{Encoded, EncodedLayout, Form, Outlet};
 pub(crate) use rows::encode_values;

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::DataType;
 use arrow::ipc::writer::StreamWriter;
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_arrow::schema::{SchemaLike, TracingOptions};
-use serde_arrow::utils::{Item, Items};
 
+use super::Columns;
 use crate::engine::{Encoding, Output};
 use crate::{Error, Result};
 
@@ -37,7 +36,8 @@ pub(crate) fn encode_values<T: Serialize + DeserializeOwned>(
         return Ok(output);
     }
     if encoding != Encoding::Json {
-        return encode_columns(&to_batch(values).map_err(unwritable)?, keys, encoding);
+        let batch = Columns::of::<T>().and_then(|columns| columns.write(values));
+        return encode_columns(&batch.map_err(unwritable)?, keys, encoding);
     }
     let mut json = Vec::new();
     for (row, value) in values.iter().enumerate() {
@@ -46,28 +46,6 @@ pub(crate) fn encode_values<T: Serialize + DeserializeOwned>(
         output.push(key_of(keys, row), Some(&json))?;
     }
     Ok(output)
-}
-
-/// Columns come from the type, not the values, so that every file has the same ones.
-fn to_batch<T: Serialize + DeserializeOwned>(values: &[T]) -> serde_arrow::Result<RecordBatch> {
-    let options = TracingOptions::default()
-        .strings_as_large_utf8(false)
-        .sequence_as_large_list(false)
-        .enums_without_data_as_strings(true)
-        .map_as_struct(false)
-        .allow_null_fields(true);
-    let fields = Vec::<FieldRef>::from_type::<Item<T>>(options)?;
-    let batch = serde_arrow::to_record_batch(&fields, &Items(values))?;
-    Ok(
-        match batch
-            .column(0)
-            .as_struct_opt()
-            .filter(|_| !fields[0].is_nullable())
-        {
-            Some(columns) => columns.into(),
-            None => batch,
-        },
-    )
 }
 
 /// Encodes a batch that has rows.

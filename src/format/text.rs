@@ -154,3 +154,9 @@ impl fmt::Display for Text {
         self.as_str().fmt(f)
     }
 }
+
+impl AsRef<[u8]> for Text {
+    fn as_ref(&self) -> &[u8] {
+        self.as_bytes()
+    }
+}

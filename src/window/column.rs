@@ -118,12 +118,12 @@ pub(crate) struct Column<R: Reduce> {
 }
 
 impl<R: Reduce> Column<R> {
-    /// Merges one value into `slot`, which is at most one past the end.
+    /// Lets `fold` add a value to `slot`, which is at most one past the end.
     #[inline]
-    pub fn add(&mut self, slot: u32, value: R::State) {
+    pub fn add(&mut self, slot: u32, fold: impl FnOnce(&R, Option<R::State>) -> R::State) {
         match self.values.get_mut(slot as usize) {
-            Some(state) => *state = merge(&*self.reduce, state.take(), Some(value)),
-            None => self.values.push(Some(value)),
+            Some(state) => *state = Some(fold(&self.reduce, state.take())),
+            None => self.values.push(Some(fold(&self.reduce, None))),
         }
     }
 
@@ -187,7 +187,7 @@ impl<R: Reduce> States for Column<R> {
 }
 
 /// Deals `items` out to their `owners`, whose shares have these `sizes`.
-pub(super) fn deal<T>(items: Vec<T>, owners: &[u8], sizes: &[usize]) -> Vec<Vec<T>> {
+pub(crate) fn deal<T>(items: Vec<T>, owners: &[u8], sizes: &[usize]) -> Vec<Vec<T>> {
     let mut shares: Vec<Vec<T>> = sizes.iter().map(|size| Vec::with_capacity(*size)).collect();
     for (item, owner) in items.into_iter().zip(owners) {
         shares[*owner as usize].push(item);

@@ -18,10 +18,10 @@ mod tests;
 #[cfg(any(feature = "sql", test))]
 mod top;
 
-pub(crate) use column::{Aggregate, Column, Reduce, States, Totals};
-pub(crate) use interner::Key;
 #[cfg(feature = "sql")]
-pub(crate) use interner::{Interner, Probe};
+pub(crate) use interner::Probe;
+pub(crate) use column::{Aggregate, Column, Reduce, States, Totals, deal};
+pub(crate) use interner::{Interner, Key};
 pub(crate) use keyed::KeyedStore;
 pub(crate) use partial::{Combiner, KeyedLayout, Partial};
 pub(crate) use ring::{Firing, Frontier, Layout, Ring, Store};

@@ -18,7 +18,6 @@ impl<L: Layout> RowStore<L> {
     }
 
     /// The window's parts, oldest first.
-    #[cfg(feature = "sql")]
     pub fn parts(&self) -> impl Iterator<Item = &L::Part> + Clone {
         self.panes.iter().flatten()
     }

@@ -89,7 +89,10 @@ fn ring<R: Reduce>(
             let slot = combiner.keys.intern(*key);
             combiner.columns[0]
                 .column_mut::<R>()
-                .add(slot, value.clone());
+                .add(slot, |r, state| match state {
+                    Some(state) => r.reduce(state, value.clone()),
+                    None => value.clone(),
+                });
         }
         // Through the stored form, as after a restart.
         layout

@@ -13,7 +13,7 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::client::KafkaConsumer;
-use crate::engine::{Record, Waker};
+use crate::engine::{Header, Record, Waker};
 
 /// The messages of one partition, kept apart from the consumer's own queue.
 pub(super) struct Queue {
@@ -140,7 +140,7 @@ impl Message {
 
     #[inline]
     fn slice(&self, start: *mut c_void, length: usize) -> Option<&[u8]> {
-        // SAFETY: callers pass the message's own key or payload, which live as long as it does.
+        // SAFETY: callers pass the message's own key, payload or header, which live as long as it does.
         (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
     }
 
@@ -190,6 +190,30 @@ impl Message {
             offset: fields.offset,
             timestamp: (timestamp > 0).then_some(timestamp),
         })
+    }
+
+    /// librdkafka parses them at the first call. Ones that do not parse count as none.
+    pub fn headers(&self) -> Vec<Header<'_>> {
+        const FOUND: sys::rd_kafka_resp_err_t =
+            sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
+        let mut list = ptr::null_mut();
+        // SAFETY: the message is valid, and is not `Sync`, so no other thread parses them too.
+        if unsafe { sys::rd_kafka_message_headers(self.0.as_ptr(), &mut list) } != FOUND {
+            return Vec::new();
+        }
+        let header = |index| {
+            let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+            // SAFETY: the message owns the list and all in it. A name that is found ends in a NUL.
+            unsafe {
+                let code =
+                    sys::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut length);
+                (code == FOUND).then(|| Header {
+                    name: CStr::from_ptr(name).to_bytes(),
+                    value: self.slice(value.cast_mut(), length),
+                })
+            }
+        };
+        (0..).map_while(header).collect()
     }
 }
 

@@ -6,7 +6,7 @@ use rdkafka::error::RDKafkaErrorCode;
 
 use super::client::PartitionId;
 use super::ffi::{Message, Messages, Queue};
-use crate::engine::{MAX_CHUNK_BYTES, Partition, Polled, Position, Record, Records, Waker};
+use crate::engine::{Header, MAX_CHUNK_BYTES, Partition, Polled, Position, Record, Records, Waker};
 use crate::{Error, Result};
 
 /// A chunk aims at this much memory, so that it is still in the cache when it is freed.
@@ -155,6 +155,12 @@ impl Records for KafkaRecords {
 
     fn origin(&self) -> (&str, i32) {
         (&self.id.0, self.id.1)
+    }
+
+    fn headers(&self, offset: i64) -> Vec<Header<'_>> {
+        let messages = self.messages.as_slice();
+        let found = messages.binary_search_by_key(&offset, Message::offset);
+        found.map_or(Vec::new(), |index| messages[index].headers())
     }
 
     fn locate(&self, offset: i64) -> String {

@@ -1,0 +1,271 @@
+//! The stage that keeps a state for each key from batch to batch.
+//!
+//! It stores the records of open batches as a ring does, and each step's changes of state in one
+//! pane that never expires, which snapshots compact.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::chain::{Feeder, Readers, Run};
+use super::gather::{Piece, by_key, bytes_of, concatenate, deal_by_key};
+use super::group::group;
+use super::state_table::{Change, StateTable};
+use super::stream::Call;
+use super::{DStream, Data, KeyData, StoredData};
+use crate::Result;
+use crate::engine::{Definition, Operator, Outbox, Parcel, Seat, StageNode, StateFormat};
+use crate::error::guard;
+use crate::state::{self, Label, Order};
+use crate::time::{DAWN, NEVER, Time, Window};
+use crate::window::Frontier;
+
+/// What one instance does with its keys' states.
+pub(super) trait Logic<K, V>: Send + 'static {
+    type State: StoredData;
+
+    /// Whether it reads [`StateTable::oldest`].
+    fn tracks_age(&self) -> bool {
+        false
+    }
+
+    /// The states that a job without a checkpoint starts from, those of other instances too.
+    fn initial_states(&self) -> Vec<(K, Self::State)> {
+        Vec::new()
+    }
+
+    /// Takes one batch, and sends `run` even if it is empty.
+    fn batch(
+        &mut self,
+        table: &mut StateTable<K, Self::State>,
+        pairs: Vec<(K, V)>,
+        run: Run,
+        out: &mut Outbox,
+    ) -> Result<()>;
+
+    /// When it needs a batch even without records. [`DAWN`] means at once. Once the input has
+    /// `ended`, it must come to need none.
+    fn due(&self, table: &StateTable<K, Self::State>, ended: bool) -> Option<Time>;
+
+    fn flush(&mut self, out: &mut Outbox) -> Result<()>;
+}
+
+impl<K: KeyData, V: StoredData> DStream<(K, V)> {
+    /// Adds a stage whose instances each run what `make` makes.
+    pub(super) fn stateful<U: Data, L: Logic<K, V>>(
+        &self,
+        call: Call,
+        make: impl Fn(Feeder<U>) -> L + Send + Sync + 'static,
+    ) -> DStream<U> {
+        let (readers, batches, is_fired) = (Readers::new(), self.each_batch(), self.is_fired());
+        let next = readers.clone();
+        let operator = move |seat: &Seat| -> Box<dyn Operator> {
+            let logic = make(next.feeder());
+            Box::new(Stateful {
+                label: call.label(),
+                stage: seat.stage,
+                instance: seat.instance,
+                batches,
+                closed: seat.closed,
+                empty_after: Some(seat.fire_empty_after).filter(|time| !is_fired && *time != NEVER),
+                ended: false,
+                has_begun: false,
+                open: BTreeMap::new(),
+                table: StateTable::new(logic.tracks_age()),
+                logic,
+            })
+        };
+        let mut builder = self.builder.lock();
+        let stage = builder.graph.add_stage(StageNode {
+            name: String::new(),
+            parallelism: None,
+            inputs: self.origins.clone(),
+            slide: self.slide,
+            definition: Definition::from([("window".to_owned(), batches.describe())]),
+            state: Arc::new(Format::<K, V, L::State>(PhantomData)),
+            operator: Box::new(operator),
+        });
+        builder.enrol(stage, call);
+        self.collect_pieces(batches, move |pane, order, pieces, out| {
+            let label = Label {
+                pane,
+                order,
+                expires: pane,
+                replaces: false,
+            };
+            out.keep(stage, label, || Stored::<_, ()>::Records(&pieces).encode())?;
+            let bytes = bytes_of(&pieces) + size_of::<Label>();
+            let parcels = Delivery::<K, V, L::State>::records(&label, pieces, out.width(stage))?;
+            out.send(stage, parcels, bytes);
+            Ok(())
+        });
+        self.behind(stage, readers, self.slide)
+    }
+}
+
+/// A segment. It is written from borrowed values, and read into owned ones.
+#[derive(Serialize, Deserialize)]
+enum Stored<R, C> {
+    Records(R),
+    Changes(C),
+}
+
+impl<R: Serialize, C: Serialize> Stored<R, C> {
+    fn encode(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        state::encode(&mut bytes, self).map(|()| bytes)
+    }
+}
+
+type Pieces<K, V> = Vec<Piece<(K, V)>>;
+type Segment<K, V, S> = Stored<Pieces<K, V>, Vec<Change<K, S>>>;
+
+enum Delivery<K, V, S> {
+    Records(Time, Order, Pieces<K, V>),
+    Changes(Vec<Change<K, S>>),
+}
+
+impl<K: KeyData, V: StoredData, S: StoredData> Delivery<K, V, S> {
+    /// Every instance gets a share, even an empty one, so that all run the batch.
+    fn records(label: &Label, pieces: Pieces<K, V>, instances: usize) -> Result<Vec<Parcel>> {
+        let parcel = |share| Box::new(Self::Records(label.pane, label.order, share)) as _;
+        Ok(by_key(pieces, instances)?.into_iter().map(parcel).collect())
+    }
+}
+
+struct Format<K, V, S>(PhantomData<fn(K, V, S)>);
+
+impl<K: KeyData, V: StoredData, S: StoredData> StateFormat for Format<K, V, S> {
+    fn load(&self, label: &Label, mut bytes: &[u8], instances: usize) -> Result<Vec<Parcel>> {
+        match state::decode::<Segment<K, V, S>>(&mut bytes)? {
+            Stored::Records(pieces) => Delivery::<K, V, S>::records(label, pieces, instances),
+            Stored::Changes(changes) => {
+                let parcel = |share| Box::new(Delivery::<K, V, S>::Changes(share)) as _;
+                Ok(deal_by_key(changes, instances)?
+                    .into_iter()
+                    .map(parcel)
+                    .collect())
+            }
+        }
+    }
+
+    /// Only changes get here: a batch's records expire as soon as they could be merged.
+    fn merge(&self, segments: &[&[u8]], from_start: bool) -> Result<Vec<u8>> {
+        let mut all = Vec::new();
+        for mut bytes in segments.iter().copied() {
+            match state::decode::<Segment<K, V, S>>(&mut bytes)? {
+                Stored::Changes(changes) => all.push(changes),
+                Stored::Records(_) => unreachable!("the records of a closed batch have expired"),
+            }
+        }
+        let latest = group(all.into_iter().flatten(), |latest, state| *latest = state);
+        let needed: Vec<Change<K, S>> = latest
+            .filter(|(_, state)| !from_start || state.is_some())
+            .collect();
+        Stored::<(), _>::Changes(needed).encode()
+    }
+}
+
+/// The records of a batch that has not closed.
+type OpenBatch<K, V> = Vec<(Order, Pieces<K, V>)>;
+
+struct Stateful<K, V, L: Logic<K, V>> {
+    label: Arc<str>,
+    stage: usize,
+    instance: usize,
+    batches: Window,
+    closed: Time,
+    /// Every batch after this runs, even if empty.
+    empty_after: Option<Time>,
+    ended: bool,
+    /// Whether this run or an earlier one has had a batch, and so has taken the initial states.
+    has_begun: bool,
+    open: BTreeMap<Time, OpenBatch<K, V>>,
+    table: StateTable<K, L::State>,
+    logic: L,
+}
+
+impl<K: KeyData, V: StoredData, L: Logic<K, V>> Stateful<K, V, L> {
+    fn run(&mut self, time: Time, out: &mut Outbox) -> Result<()> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            let mut shares = deal_by_key(self.logic.initial_states(), out.width(self.stage))?;
+            for (key, initial) in shares.swap_remove(self.instance) {
+                let slot = self.table.slot(key);
+                self.table
+                    .visit(slot, time - self.batches.slide(), |_, state| {
+                        *state = Some(initial)
+                    });
+            }
+        }
+        let mut parts = self.open.remove(&time).unwrap_or_default();
+        parts.sort_by_key(|(order, _)| *order);
+        let pairs = concatenate(parts.into_iter().flat_map(|(_, pieces)| pieces));
+        let run = Run::fired(time, self.instance);
+        guard(&self.label, || {
+            self.logic.batch(&mut self.table, pairs, run, out)
+        })
+    }
+
+    /// Stores what changed. The first segment is stored even if empty, to say that it has begun.
+    fn save(&mut self, is_first: bool, out: &mut Outbox) -> Result<()> {
+        let changes = self.table.changes();
+        if is_first || !changes.is_empty() {
+            let order = Order {
+                batch: self.closed,
+                ..Order::ANY
+            };
+            let label = Label {
+                pane: DAWN,
+                order,
+                expires: NEVER,
+                replaces: false,
+            };
+            out.keep(self.stage, label, || {
+                Stored::<(), _>::Changes(changes).encode()
+            })?;
+        }
+        self.table.settle();
+        Ok(())
+    }
+}
+
+impl<K: KeyData, V: StoredData, L: Logic<K, V>> Operator for Stateful<K, V, L> {
+    fn take(&mut self, parcel: Parcel) -> Result<()> {
+        let delivery = parcel.downcast::<Delivery<K, V, L::State>>();
+        match *delivery.expect("a stage is sent only what it takes") {
+            Delivery::Records(batch, order, pieces) => {
+                self.open.entry(batch).or_default().push((order, pieces))
+            }
+            Delivery::Changes(changes) => {
+                self.has_begun = true;
+                self.table.restore(changes);
+            }
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, frontier: Frontier, out: &mut Outbox) -> Result<()> {
+        let had_begun = self.has_begun;
+        self.ended = frontier.ended;
+        while let Some(time) = self.next_due().filter(|time| *time <= frontier.closed) {
+            self.run(time, out)?;
+            self.closed = time;
+        }
+        self.closed = self.closed.max(frontier.closed);
+        self.save(self.has_begun && !had_begun, out)?;
+        self.logic.flush(out)
+    }
+
+    fn next_due(&self) -> Option<Time> {
+        let filled = self.open.keys().next().copied();
+        let ended = self.ended && filled.is_none();
+        let empty = self.empty_after.filter(|_| !ended).map(|time| time + 1);
+        let due = [filled, empty, self.logic.due(&self.table, ended)]
+            .into_iter()
+            .flatten()
+            .min()?;
+        Some(self.batches.end_from(due.max(self.closed + 1)))
+    }
+}
