@@ -182,14 +182,8 @@ where
         };
         open.last_sequence = run.sequence;
         let before = open.combiner.bytes();
-        let Combiner { keys, columns } = &mut open.combiner;
-        let column = columns[0].column_mut::<R>();
         guard(&self.label, || {
-            for (key, value) in records.drain(..) {
-                column.add(keys.intern(key), |reduce, state| {
-                    (self.fold)(reduce, state, value)
-                });
-            }
+            open.combiner.add_pairs(records, &*self.fold);
             Ok(())
         })?;
         self.bytes += open.combiner.bytes() - before;

@@ -139,12 +139,12 @@ impl<K: KeyData, S> StateTable<K, S> {
 
     /// Notes that the changes are stored, and frees the slots that have no state.
     pub fn settle(&mut self) {
-        for slot in self.changed.drain(..) {
-            let entry = &mut self.slots[slot as usize];
+        self.changed.retain(|slot| {
+            let entry = &mut self.slots[*slot as usize];
             (entry.is_changed, entry.is_stored) = (false, entry.state.is_some());
-            if !entry.is_stored {
-                self.keys.release(slot);
-            }
-        }
+            !entry.is_stored
+        });
+        self.keys.release(&self.changed);
+        self.changed.clear();
     }
 }

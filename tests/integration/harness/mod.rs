@@ -8,6 +8,7 @@ mod process;
 pub mod reference;
 mod rows;
 mod topic;
+pub mod typed;
 mod workload;
 
 use std::time::{Duration, Instant};
