@@ -83,6 +83,7 @@ impl<K: KeyData, V: StoredData> DStream<(K, V)> {
             parallelism: None,
             inputs: self.origins.clone(),
             slide: self.slide,
+            one_slide_a_step: false,
             definition: Definition::from([("window".to_owned(), batches.describe())]),
             state: Arc::new(Format::<K, V, L::State>(PhantomData)),
             operator: Box::new(operator),

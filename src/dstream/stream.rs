@@ -205,7 +205,7 @@ impl<T> DStream<T> {
             parallelism: None,
             inputs: self.origins.clone(),
             window,
-            gathers: window == self.each_batch() && self.is_fired(),
+            gathers: window.is_each_batch() && self.is_fired(),
             definition: Definition::new(),
             layout,
         }
@@ -271,7 +271,7 @@ impl<T: Data> DStream<T> {
             .stage(window, layout)
             .add(&mut builder.graph, move |seat| build(seat, next.feeder()));
         builder.enrol(inlet.stage, call);
-        if window != self.each_batch() {
+        if !window.is_each_batch() {
             builder.windows.push((inlet.stage, window));
         }
         let stream = self.behind(inlet.stage, readers, window.slide());

@@ -29,8 +29,8 @@ mod text;
 #[cfg(feature = "sql")]
 mod timestamp;
 
-pub(crate) use framing::{Framing, Layout, cut_line};
 pub(crate) use columns::Columns;
+pub(crate) use framing::{Framing, Layout, cut_line};
 pub use outlet::Mode;
 pub(crate) use outlet::{Encoded, EncodedLayout, Form, Outlet};
 pub(crate) use rows::encode_values;

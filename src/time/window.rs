@@ -105,6 +105,11 @@ impl Window {
         }
     }
 
+    /// Whether each window is one batch, and holds whatever comes in it.
+    pub fn is_each_batch(&self) -> bool {
+        self.takes_late && !self.is_unbounded()
+    }
+
     /// How often it fires.
     pub fn slide(&self) -> i64 {
         self.slide
@@ -258,11 +263,6 @@ impl Window {
         } else {
             None
         }
-    }
-
-    /// Whether each window is one batch, and holds whatever comes in it.
-    pub fn is_each_batch(&self) -> bool {
-        self.takes_late && !self.is_unbounded()
     }
 
     /// Whether windows end at midnight.

@@ -18,9 +18,9 @@ mod tests;
 #[cfg(any(feature = "sql", test))]
 mod top;
 
+pub(crate) use column::{Aggregate, Column, Reduce, States, Totals, deal};
 #[cfg(feature = "sql")]
 pub(crate) use interner::Probe;
-pub(crate) use column::{Aggregate, Column, Reduce, States, Totals, deal};
 pub(crate) use interner::{Interner, Key};
 pub(crate) use keyed::KeyedStore;
 pub(crate) use partial::{Combiner, KeyedLayout, Partial};

@@ -53,7 +53,11 @@ impl<K: Key> Combiner<K> {
 
     /// Folds each of `pairs` into its key's state in the first column, and empties `pairs`.
     #[inline]
-    pub fn add_pairs<R: Reduce, V>(&mut self, pairs: &mut Vec<(K, V)>, fold: impl Fn(&R, Option<R::State>, V) -> R::State) {
+    pub fn add_pairs<R: Reduce, V>(
+        &mut self,
+        pairs: &mut Vec<(K, V)>,
+        fold: impl Fn(&R, Option<R::State>, V) -> R::State,
+    ) {
         let column = self.columns[0].column_mut::<R>();
         let mut pairs = pairs.drain(..);
         while pairs.len() > 0 {
@@ -62,7 +66,9 @@ impl<K: Key> Combiner<K> {
                 .keys
                 .warm(keys, |slot| column.values[slot as usize].is_some());
             for ((key, value), hash) in pairs.by_ref().take(BLOCK).zip(hashes) {
-                column.add(self.keys.intern_hashed(hash, key), |r, state| fold(r, state, value));
+                column.add(self.keys.intern_hashed(hash, key), |r, state| {
+                    fold(r, state, value)
+                });
             }
         }
     }
