@@ -55,12 +55,17 @@ fn every_row_is_written_once() {
     let sent = under_load(&input, || {
         for kill in 0..kills {
             job.set("parallelism", random.u32(1..=5));
-            // Some kills land in start-up and recovery, the others in steady work.
-            let process = if random.u32(0..4) == 0 {
-                job.spawn(&[])
-            } else {
-                job.start()
-            };
+            // Some kills land in start-up and recovery, the others in steady work. On a slow machine
+            // that comes only if the test waits for it.
+            let mut process = job.spawn(&[]);
+            let phase = random.u32(0..4);
+            if phase > 0 {
+                process.wait_for_log("job started");
+            }
+            if phase > 2 {
+                let ends = copies_topic.end_offsets();
+                process.wait_until("output", |_| copies_topic.end_offsets() != ends);
+            }
             // This is no wait for anything: it picks the moment.
             std::thread::sleep(Duration::from_millis(random.u64(0..1500)));
             if kill % KILLS_PER_BROKER_RESTART == (kills / 2).min(KILLS_PER_BROKER_RESTART / 2) {
@@ -76,7 +81,14 @@ fn every_row_is_written_once() {
         kills < 8 || copies_topic.end_offsets() != [0, 0],
         "no kill came after any output"
     );
-    job.drain();
+    // A backlog may take longer than a hang is allowed to, so each advance renews the deadline.
+    let mut process = job.spawn(&["--drain"]);
+    let mut ends = Vec::new();
+    while process.runs_until("more output", |_| {
+        let now = copies_topic.end_offsets();
+        std::mem::replace(&mut ends, now) != ends
+    }) {}
+    process.finish().expect_exit(0);
     check_finished_files(&[&totals_files, &copies_files], &mut sizes);
 
     let totals = reference::totals(&sent.events, 10, 2);
