@@ -12,8 +12,9 @@ use datafusion::common::{DataFusionError, SchemaError, TableReference};
 use datafusion::execution::{
     FunctionRegistry, SessionState, SessionStateBuilder, SessionStateDefaults,
 };
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
 use datafusion::optimizer::Optimizer;
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast;
@@ -22,7 +23,8 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::dialect::{self, Operators, Spellings, Types};
-use super::functions;
+use super::syntax::{self, Mentions};
+use super::{functions, joins};
 use crate::connectors::table::Table;
 use crate::format::Fields;
 use crate::runtime::did_you_mean;
@@ -32,7 +34,7 @@ const MAX_SQL_BYTES: usize = 256 << 10;
 
 /// The rewrites of DataFusion that help a plan to split. Others would hide its source or its
 /// aggregate, or make stored state depend on how it is written.
-const RULES: [&str; 11] = [
+const RULES: [&str; 10] = [
     "rewrite_set_comparison",
     "optimize_unions",
     "simplify_expressions",
@@ -43,7 +45,6 @@ const RULES: [&str; 11] = [
     "extract_equijoin_predicate",
     "eliminate_cross_join",
     "push_down_filter",
-    "optimize_projections",
 ];
 
 /// The columns that a Kafka source has beyond those declared.
@@ -84,6 +85,12 @@ impl From<DataFusionError> for Mistake {
             return Self::new(format!("there is no column `{}`", field.flat_name()), hint);
         }
         let message = error.find_root().message().into_owned();
+        if message.contains("OuterReferenceColumn") {
+            return Self::new(
+                "this subquery cannot use a column of the query around it",
+                "write it as a join, or move the expression to the SELECT list",
+            );
+        }
         let (cause, rest) = message
             .split_once('\n')
             .unwrap_or((&message, "docs/job-files.md describes the dialect"));
@@ -277,6 +284,49 @@ impl Catalog {
             .position(|relation| relation.name.to_lowercase() == name.to_lowercase())
     }
 
+    /// The relation that `scan` reads, and which of its columns.
+    pub(super) fn scanned(&self, scan: &TableScan) -> Option<(usize, Vec<usize>)> {
+        // A recursive query scans itself, perhaps under a relation's name.
+        let provider = datafusion::datasource::source_as_provider(&scan.source).ok()?;
+        let relation = self
+            .relation(scan.table_name.table())
+            .filter(|_| provider.is::<datafusion::catalog::empty::EmptyTable>())?;
+        let position = |name: &str| {
+            self.relations[relation]
+                .columns
+                .iter()
+                .position(|column| column.name().to_lowercase() == name.to_lowercase())
+        };
+        Some((
+            relation,
+            scan.projected_schema
+                .fields()
+                .iter()
+                .filter_map(|field| position(field.name()))
+                .collect(),
+        ))
+    }
+
+    pub(super) fn read_by(&self, plan: &LogicalPlan) -> BTreeSet<usize> {
+        let mut relations = BTreeSet::new();
+        let visit = |node: &LogicalPlan| {
+            if let LogicalPlan::TableScan(scan) = node {
+                relations.extend(self.scanned(scan).map(|(relation, _)| relation));
+            }
+            Ok(TreeNodeRecursion::Continue)
+        };
+        plan.apply_with_subqueries(visit)
+            .expect("the visit cannot fail");
+        relations
+    }
+
+    /// Whether `plan` reads rows of the window.
+    pub(super) fn is_streaming(&self, plan: &LogicalPlan) -> bool {
+        self.read_by(plan)
+            .into_iter()
+            .any(|relation| !self.is_table(relation))
+    }
+
     /// The names that `sql` reads from, and those of its result columns as far as they show.
     pub fn outline(&self, sql: &str) -> Result<(Vec<String>, Vec<String>), Mistake> {
         let (mut tokens, mut spellings) = (tokenize(sql)?, Spellings::default());
@@ -284,8 +334,8 @@ impl Catalog {
             spellings.of(column.name());
         }
         spellings.apply(&mut tokens);
-        let query = parse(tokens)?;
-        let columns = dialect::column_names(&query.body);
+        let (mut query, _) = parse(tokens)?;
+        let columns = syntax::column_names(&mut query);
         let tables = self.state.resolve_table_references(&statement(query))?;
         Ok((
             tables.iter().map(TableReference::to_string).collect(),
@@ -324,7 +374,8 @@ impl Catalog {
             }
         }
         spellings.apply(&mut tokens);
-        let (state, statement) = (session.state(), statement(parse(tokens)?));
+        let (query, mentions) = parse(tokens)?;
+        let (state, statement) = (session.state(), statement(query));
         for table in state.resolve_table_references(&statement)? {
             if table.schema().is_some() || self.relation(table.table()).is_none() {
                 let names = || self.relations.iter().map(|relation| relation.name.as_str());
@@ -335,12 +386,17 @@ impl Catalog {
                 ));
             }
         }
-        let plan = state.optimize(&futures::executor::block_on(
-            state.statement_to_plan(statement),
-        )?)?;
+        let plan = futures::executor::block_on(state.statement_to_plan(statement))?;
         if matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
             return Err(not_a_select());
         }
+        let plan = state.optimize(&joins::correct(plan, &mentions)?)?;
+        let plan = joins::look_up_on_arrival(plan, &|plan| self.is_streaming(plan))?;
+        let plan = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(
+            plan,
+            &state,
+            |_, _| {},
+        )?;
         plan.apply_with_subqueries(|node| {
             node.apply_expressions(|expr| expr.apply(check_literals))
         })?;
@@ -387,15 +443,15 @@ fn not_a_select() -> Mistake {
     )
 }
 
-fn parse(tokens: Vec<TokenWithSpan>) -> Result<Box<ast::Query>, Mistake> {
+fn parse(tokens: Vec<TokenWithSpan>) -> Result<(Box<ast::Query>, Mentions), Mistake> {
     let statements = Parser::new(&GenericDialect)
         .with_tokens_with_locations(tokens)
         .parse_statements()?;
     let Ok([ast::Statement::Query(mut query)]) = <[_; 1]>::try_from(statements) else {
         return Err(not_a_select());
     };
-    dialect::name_columns(&mut query.body);
-    Ok(query)
+    let mentions = syntax::rewrite(&mut query);
+    Ok((query, mentions))
 }
 
 fn statement(query: Box<ast::Query>) -> Statement {

@@ -9,8 +9,8 @@ use datafusion::functions::core::expr_fn::nullif;
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr, TypePlanner,
 };
-use datafusion::logical_expr::{ExprSchemable, GetFieldAccess, lit};
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Ident, SelectItem, SetExpr};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, lit};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 
@@ -71,6 +71,10 @@ impl Spellings {
                 .is_some_and(|next| **next == Token::LParen);
             let is_alias = at > 0
                 && matches!(&*tokens[at - 1], Token::Word(word) if word.keyword == Keyword::AS);
+            let must_be_a_name = is_between_names(
+                at.checked_sub(1).map(|before| &*tokens[before]),
+                tokens.get(at + 1).map(|after| &**after),
+            );
             let Token::Word(word) = &mut *tokens[at] else {
                 continue;
             };
@@ -90,10 +94,11 @@ impl Spellings {
             if is_known || is_alias || (word.keyword == Keyword::NoKeyword && !is_call) {
                 word.value = self.of(&word.value).to_owned();
             }
-            if !is_call
-                && SHADOWING.contains(&word.keyword)
-                && (is_alias || declared.contains(&lower) || self.aliases.contains_key(&lower))
-            {
+            let is_declared = declared.contains(&lower);
+            let shadows = SHADOWING.contains(&word.keyword)
+                && !is_call
+                && (is_declared || self.aliases.contains_key(&lower));
+            if shadows || (is_declared && must_be_a_name && !is_alias) {
                 (word.quote_style, word.keyword) = (Some('"'), Keyword::NoKeyword);
             }
         }
@@ -108,50 +113,56 @@ pub(super) fn words(tokens: &[TokenWithSpan]) -> impl Iterator<Item = String> {
     })
 }
 
-/// Names each computed result column as the query writes it, as in `count(*)`.
-pub(super) fn name_columns(body: &mut SetExpr) {
-    match body {
-        SetExpr::Query(query) => name_columns(&mut query.body),
-        SetExpr::SetOperation { left, .. } => name_columns(left),
-        SetExpr::Select(select) => {
-            for item in &mut select.projection {
-                let SelectItem::UnnamedExpr(expr) = item else {
-                    continue;
-                };
-                let name = match expr {
-                    ast::Expr::Identifier(_) => continue,
-                    ast::Expr::CompoundIdentifier(parts) => parts
-                        .last()
-                        .map(|part| part.value.clone())
-                        .unwrap_or_default(),
-                    _ => expr.to_string(),
-                };
-                *item = SelectItem::ExprWithAlias {
-                    expr: expr.clone(),
-                    alias: Ident::with_quote('"', name),
-                };
-            }
-        }
-        _ => {}
-    }
-}
-
-/// The names of the result columns, less those behind a `*`. Columns must have been named.
-pub(super) fn column_names(body: &SetExpr) -> Vec<String> {
-    let name = |item: &SelectItem| match item {
-        SelectItem::UnnamedExpr(ast::Expr::Identifier(name))
-        | SelectItem::ExprWithAlias { alias: name, .. } => Some(name.value.clone()),
-        _ => None,
+/// Whether only a name can stand between two tokens.
+fn is_between_names(before: Option<&Token>, after: Option<&Token>) -> bool {
+    use Keyword::*;
+    let is_operator = |token: &Token| {
+        use Token::*;
+        matches!(
+            token,
+            Comma
+                | Period
+                | Eq
+                | Neq
+                | Lt
+                | Gt
+                | LtEq
+                | GtEq
+                | Plus
+                | Minus
+                | Mul
+                | Div
+                | Mod
+                | StringConcat
+        )
     };
-    match body {
-        SetExpr::Query(query) => column_names(&query.body),
-        SetExpr::SetOperation { left, .. } => column_names(left),
-        SetExpr::Select(select) => select.projection.iter().filter_map(name).collect(),
-        _ => Vec::new(),
-    }
+    let is_any = |token: &Token, keywords: &[Keyword]| {
+        is_operator(token) || matches!(token, Token::Word(word) if keywords.contains(&word.keyword))
+    };
+    let opens = |token: &Token| {
+        *token == Token::LParen
+            || is_any(
+                token,
+                &[
+                    SELECT, DISTINCT, BY, WHERE, HAVING, ON, AND, OR, WHEN, THEN, ELSE, AS,
+                ],
+            )
+    };
+    let closes = |token: &Token| {
+        matches!(token, Token::RParen | Token::SemiColon | Token::EOF)
+            || is_any(
+                token,
+                &[
+                    FROM, AS, IS, IN, LIKE, ASC, DESC, AND, OR, GROUP, ORDER, HAVING, LIMIT, THEN,
+                    END,
+                ],
+            )
+    };
+    before.is_some_and(opens) && after.is_none_or(closes)
 }
 
-/// `/` on integers gives DOUBLE, division by zero gives NULL, and `[0]` is refused.
+/// `/` on integers gives DOUBLE, division by zero gives NULL, and `[0]` is refused. Beside an instant,
+/// a date is its local midnight, and beside a decimal, a literal such as 1.1 is exact.
 #[derive(Debug)]
 pub(super) struct Operators;
 
@@ -161,19 +172,20 @@ impl ExprPlanner for Operators {
         raw: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
-        if !matches!(raw.op, BinaryOperator::Divide | BinaryOperator::Modulo) {
-            return Ok(PlannerResult::Original(raw));
+        let RawBinaryExpr { op, left, right } = raw;
+        let (Ok(left_type), Ok(right_type)) = (left.get_type(schema), right.get_type(schema))
+        else {
+            return Ok(PlannerResult::Original(RawBinaryExpr { op, left, right }));
+        };
+        let (mut left, mut right) = (
+            beside(left, &right_type, schema)?,
+            beside(right, &left_type, schema)?,
+        );
+        if matches!(op, BinaryOperator::Divide | BinaryOperator::Modulo) && right_type.is_numeric()
+        {
+            let zero = ScalarValue::new_zero(&right.get_type(schema)?)?;
+            right = nullif(right, lit(zero));
         }
-        let (left_type, right_type) = (raw.left.get_type(schema)?, raw.right.get_type(schema)?);
-        if !right_type.is_numeric() {
-            return Ok(PlannerResult::Original(raw));
-        }
-        let RawBinaryExpr {
-            op,
-            mut left,
-            right,
-        } = raw;
-        let right = nullif(right, lit(ScalarValue::new_zero(&right_type)?));
         if op == BinaryOperator::Divide && left_type.is_integer() && right_type.is_integer() {
             left = left.cast_to(&DataType::Float64, schema)?;
         }
@@ -191,6 +203,32 @@ impl ExprPlanner for Operators {
             }
             _ => Ok(PlannerResult::Original(raw)),
         }
+    }
+}
+
+/// `operand` as it is meant beside one of type `other`.
+fn beside(operand: Expr, other: &DataType, schema: &DFSchema) -> Result<Expr> {
+    match (operand.get_type(schema)?, other, operand.as_literal()) {
+        (DataType::Date32 | DataType::Timestamp(_, None), DataType::Timestamp(_, Some(_)), _) => {
+            operand.cast_to(other, schema)
+        }
+        (_, DataType::Decimal128(..), Some(ScalarValue::Float64(Some(number)))) => {
+            let text = number.to_string();
+            let (scale, digits) = (
+                text.split_once('.')
+                    .map_or(0, |(_, fraction)| fraction.len()),
+                text.replace('.', ""),
+            );
+            let exact = digits.parse().ok().filter(|_| digits.len() <= 38);
+            Ok(exact.map_or(operand, |value| {
+                lit(ScalarValue::Decimal128(
+                    Some(value),
+                    digits.len() as u8,
+                    scale as i8,
+                ))
+            }))
+        }
+        _ => Ok(operand),
     }
 }
 

@@ -11,9 +11,11 @@ mod dialect;
 mod eval;
 mod functions;
 mod intake;
+mod joins;
 mod keys;
 mod plan;
 mod stages;
+mod syntax;
 
 pub(crate) use batch::BatchQuery;
 pub(crate) use catalog::{Catalog, Derived, Mistake, Relation};

@@ -80,3 +80,17 @@ fn without_a_time_zone_days_are_utc_days_whatever_the_host_says() {
     ];
     assert_days(None, "Europe/Berlin", midnights, [24, 24, 24]);
 }
+
+#[test]
+fn a_date_beside_a_time_is_its_local_midnight() {
+    // The first is still the day before in Shanghai, and the second is the day before only in UTC.
+    let times = ["2024-01-01T15:59:59Z", "2024-01-01T16:00:00Z"];
+    let events = times.map(|time| Event::at(millis(time) - START, "a"));
+    let mut job = Job::over_file(&events).with("time_zone", "Asia/Shanghai");
+    let sql = "SELECT ts >= DATE '2024-01-02' AS since, date_trunc('day', ts) = CAST(ts AS DATE) AS same, \
+               ts BETWEEN DATE '2024-01-02' AND DATE '2024-01-03' AS within FROM events";
+    add_stream(&mut job, "days", json!({"sql": sql}));
+    job.drain();
+    let row = |today| json!({"since": today, "same": true, "within": today});
+    assert_same_rows(&written_by(&job, "days"), &[row(false), row(true)]);
+}

@@ -142,7 +142,7 @@ impl Grouping {
         for row in &overflows {
             reject(
                 &rows.slice(*row, 1),
-                "an aggregate's result overflows its type; it is shown as null".to_owned(),
+                "an aggregate's result overflows its type, and is null in this record".to_owned(),
             );
         }
         Ok((

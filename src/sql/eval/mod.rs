@@ -3,6 +3,7 @@
 pub(super) mod foreign;
 pub(super) mod grouping;
 pub(super) mod join;
+pub(super) mod range;
 pub(super) mod rollup;
 pub(super) mod steps;
 pub(super) mod tree;

@@ -9,9 +9,9 @@ use arrow::compute::{
 };
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::BinaryExpr;
 
@@ -25,8 +25,16 @@ pub(in crate::sql) fn compile(
     expr: &Expr,
     schema: &DFSchema,
 ) -> Result<Formula> {
+    // Negation has no checked form, but a product does.
+    let negated = expr.clone().transform_up(|expr| match expr {
+        Expr::Negative(value) if value.get_type(schema)?.is_signed_integer() => {
+            let minus_one = ScalarValue::new_negative_one(&value.get_type(schema)?)?;
+            Ok(Transformed::yes(*value * lit(minus_one)))
+        }
+        _ => Ok(Transformed::no(expr)),
+    })?;
     let checked = state
-        .create_physical_expr(expr.clone(), schema)?
+        .create_physical_expr(negated.data, schema)?
         .transform_up(|formula| {
             let Some(binary) = formula.downcast_ref::<BinaryExpr>() else {
                 return Ok(Transformed::no(formula));

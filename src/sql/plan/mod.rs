@@ -14,7 +14,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{LogicalPlan, TableScan};
+use datafusion::logical_expr::LogicalPlan;
 pub(crate) use roles::Role;
 
 use super::catalog::{Catalog, Derived, Mistake, Planned};
@@ -101,12 +101,8 @@ pub(crate) struct Query {
 impl Query {
     pub fn plan(catalog: &Catalog, sql: &str) -> Result<Self, Mistake> {
         let planned = catalog.plan(sql)?;
-        let planner = Planner {
-            catalog,
-            state: &planned.state,
-        };
-        let (tables, inputs): (BTreeSet<_>, BTreeSet<_>) = planner
-            .relations(&planned.plan)
+        let (tables, inputs): (BTreeSet<_>, BTreeSet<_>) = catalog
+            .read_by(&planned.plan)
             .into_iter()
             .partition(|relation| catalog.is_table(*relation));
         if inputs.is_empty() {
@@ -171,7 +167,7 @@ impl Query {
         let (mut scans, mut columns) = (Vec::new(), Vec::new());
         self.planned.plan.apply_with_subqueries(|node| {
             if let LogicalPlan::TableScan(scan) = node
-                && let Some((_, read)) = planner.scanned(scan)
+                && let Some((_, read)) = planner.catalog.scanned(scan)
             {
                 scans.push(node.clone());
                 columns.push(read);
@@ -209,56 +205,16 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// The relation that `scan` reads, and which of its columns.
-    fn scanned(&self, scan: &TableScan) -> Option<(usize, Vec<usize>)> {
-        // A recursive query scans itself, perhaps under a relation's name.
-        let provider = datafusion::datasource::source_as_provider(&scan.source).ok()?;
-        let relation = self
-            .catalog
-            .relation(scan.table_name.table())
-            .filter(|_| provider.is::<datafusion::catalog::empty::EmptyTable>())?;
-        let position = |name: &str| {
-            self.catalog.relations[relation]
-                .columns
-                .iter()
-                .position(|column| column.name().to_lowercase() == name.to_lowercase())
-        };
-        Some((
-            relation,
-            scan.projected_schema
-                .fields()
-                .iter()
-                .filter_map(|field| position(field.name()))
-                .collect(),
-        ))
-    }
-
-    fn relations(&self, plan: &LogicalPlan) -> BTreeSet<usize> {
-        let mut relations = BTreeSet::new();
-        let visit = |node: &LogicalPlan| {
-            if let LogicalPlan::TableScan(scan) = node {
-                relations.extend(self.scanned(scan).map(|(relation, _)| relation));
-            }
-            Ok(TreeNodeRecursion::Continue)
-        };
-        plan.apply_with_subqueries(visit)
-            .expect("the visit cannot fail");
-        relations
-    }
-
-    /// Whether `plan` reads rows of the window.
-    fn is_streaming(&self, plan: &LogicalPlan) -> bool {
-        self.relations(plan)
-            .into_iter()
-            .any(|relation| !self.catalog.is_table(relation))
-    }
-
     fn tables(&self, plan: &LogicalPlan) -> Vec<Table> {
         let table = |relation| match self.catalog.derived.get(&relation) {
             Some(Derived::Table(table)) => Some(table.clone()),
             _ => None,
         };
-        self.relations(plan).into_iter().filter_map(table).collect()
+        self.catalog
+            .read_by(plan)
+            .into_iter()
+            .filter_map(table)
+            .collect()
     }
 
     /// The tables that the join `node` looks up.
@@ -266,9 +222,9 @@ impl Planner<'_> {
         let sides = node
             .inputs()
             .into_iter()
-            .filter(|side| !self.is_streaming(side));
+            .filter(|side| !self.catalog.is_streaming(side));
         let names = sides
-            .flat_map(|side| self.relations(side))
+            .flat_map(|side| self.catalog.read_by(side))
             .map(|table| self.catalog.relations[table].name.as_str());
         names.collect::<Vec<_>>().join(", ")
     }

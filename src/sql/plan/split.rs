@@ -48,7 +48,7 @@ impl<'a> Planner<'a> {
             let streaming: Vec<_> = node
                 .inputs()
                 .into_iter()
-                .filter(|input| self.is_streaming(input))
+                .filter(|input| self.catalog.is_streaming(input))
                 .collect();
             let is_opaque = matches!(node, LogicalPlan::RecursiveQuery(_))
                 || node.expressions().iter().any(looks_elsewhere);
@@ -337,7 +337,7 @@ impl<'a> Planner<'a> {
         let (mut cuts, mut feeds, mut each_slide) = (Vec::new(), Vec::new(), Vec::new());
         plan.apply_with_subqueries(|node| {
             let Some(found) = self.feeds(node)? else {
-                let is_worth_telling = self.is_streaming(node) && !only_projects(node);
+                let is_worth_telling = self.catalog.is_streaming(node) && !only_projects(node);
                 each_slide.splice(..0, is_worth_telling.then(|| node.display().to_string()));
                 return Ok(TreeNodeRecursion::Continue);
             };

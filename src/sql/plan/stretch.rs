@@ -72,8 +72,8 @@ impl<'a> Planner<'a> {
                 _ => None,
             },
             LogicalPlan::Join(join) => {
-                let with_left = self.is_streaming(&join.left);
-                let is_lookup = with_left != self.is_streaming(&join.right)
+                let with_left = self.catalog.is_streaming(&join.left);
+                let is_lookup = with_left != self.catalog.is_streaming(&join.right)
                     && joins::yields(join, with_left).is_some();
                 is_lookup.then_some(if with_left { &*join.left } else { &*join.right })
             }
@@ -85,13 +85,13 @@ impl<'a> Planner<'a> {
     pub(super) fn feeds(&'a self, plan: &LogicalPlan) -> Result<Option<Vec<Stretch<'a>>>> {
         let mut feeds = Vec::new();
         match plan {
-            LogicalPlan::TableScan(scan) if self.is_streaming(plan) => {
+            LogicalPlan::TableScan(scan) if self.catalog.is_streaming(plan) => {
                 let name = |field: &Arc<arrow::datatypes::Field>| {
                     Expr::Column(Column::new_unqualified(field.name().to_lowercase()))
                 };
                 let meanings = scan.projected_schema.fields().iter().map(name).collect();
                 feeds.push(Stretch {
-                    origin: self.scanned(scan),
+                    origin: self.catalog.scanned(scan),
                     meanings,
                     ..Stretch::over(self, plan.schema())
                 });
@@ -130,7 +130,7 @@ impl<'a> Planner<'a> {
         let LogicalPlan::Join(join) = node else {
             return Ok(None);
         };
-        let with_left = self.is_streaming(&join.left);
+        let with_left = self.catalog.is_streaming(&join.left);
         let side = if with_left { &join.right } else { &join.left };
         let yields = joins::yields(join, with_left).expect("only such a join is row-wise");
         let join = self.join(join, with_left, yields)?;

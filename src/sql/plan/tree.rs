@@ -106,7 +106,7 @@ impl Planner<'_> {
         let LogicalPlan::TableScan(scan) = plan else {
             return None;
         };
-        let (relation, columns) = self.scanned(scan)?;
+        let (relation, columns) = self.catalog.scanned(scan)?;
         let Derived::Table(table) = self.catalog.derived.get(&relation)? else {
             return None;
         };
@@ -385,11 +385,17 @@ impl Operands<'_> {
                 }
                 _ => None,
             };
-            // DataFusion's sum of integers wraps around.
-            if let Some(summed) = summed
-                && summed.get_type(self.schema)?.is_integer()
-            {
-                *summed = cast(summed.clone(), DataType::Decimal128(20, 0));
+            // DataFusion's sums wrap around, so they are made in a type too wide for that.
+            if let Some(summed) = summed {
+                match summed.get_type(self.schema)? {
+                    DataType::Decimal128(precision, scale) => {
+                        *summed = cast(summed.clone(), DataType::Decimal256(precision, scale))
+                    }
+                    whole if whole.is_integer() => {
+                        *summed = cast(summed.clone(), DataType::Decimal128(20, 0))
+                    }
+                    _ => {}
+                }
             }
             Ok(self.under(&call)?.alias(format!("a{number}")))
         };
