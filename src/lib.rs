@@ -90,3 +90,7 @@ pub mod source {
 pub mod sink {
     pub use crate::engine::{Commit, Encoding, Message, Outcome, Sink, SinkOpening, StepId};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -22,6 +22,7 @@ mod number;
 mod outlet;
 #[cfg(feature = "sql")]
 mod pattern;
+mod pieces;
 mod rows;
 #[cfg(feature = "sql")]
 mod table;
@@ -33,8 +34,11 @@ pub(crate) use columns::Columns;
 pub(crate) use framing::{Framing, Layout, cut_line};
 pub use outlet::Mode;
 pub(crate) use outlet::{Encoded, EncodedLayout, Form, Outlet};
+pub use pieces::Pieces;
 pub(crate) use rows::encode_values;
-pub use text::{Pieces, Text};
+pub use text::Text;
+#[cfg(feature = "sql")]
+pub(crate) use text::{SHORT_BYTES, short_words};
 #[cfg(feature = "sql")]
 pub(crate) use {
     builder::Fields,

@@ -1,16 +1,41 @@
 //! A string that makes words cheap.
+//!
+//! The lengths of words cannot be predicted, so each branch on one costs more than the work itself.
+//! Short texts are therefore found, copied, hashed and compared as whole machine words.
 
-use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 
-use compact_str::CompactString;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// A string that needs no allocation when it is 24 bytes or shorter.
+use super::Pieces;
+
+/// A text shorter than this is held inline.
+pub(crate) const SHORT_BYTES: usize = 24;
+
+/// The first `length` bytes of `buffer`, which must be under [`SHORT_BYTES`], padded with zeros.
+#[inline]
+pub(crate) fn short_words(buffer: &[u8], length: usize) -> [u64; 3] {
+    const MASKS: [[u8; SHORT_BYTES]; 2] = [[0xFF; SHORT_BYTES], [0; SHORT_BYTES]];
+    let padded = || {
+        let mut padded = [0; SHORT_BYTES];
+        padded[..length].copy_from_slice(&buffer[..length]);
+        padded
+    };
+    // Reading past the end and masking is faster than copying exactly.
+    let bytes = buffer.first_chunk().copied().unwrap_or_else(padded);
+    let mask = &MASKS.as_flattened()[SHORT_BYTES - length..][..SHORT_BYTES];
+    let word = |bytes: &[u8], at: usize| u64::from_le_bytes(bytes.as_chunks().0[at]);
+    [0, 1, 2].map(|at| word(&bytes, at) & word(mask, at))
+}
+
+/// A string that needs no allocation when it is under 24 bytes long.
 ///
-/// It is used as a `&str` is, and compares, hashes and serializes as one. As a key it is about
-/// twice as fast as a `String`.
+/// It is used as a `&str` is, and compares and serializes as one. As a key it is about twice as
+/// fast as a `String`. It hashes otherwise than `str` does, so a map with such keys is asked with
+/// a `Text`.
 ///
 /// ```
 /// use panewise::Text;
@@ -19,25 +44,82 @@ use serde::{Deserialize, Serialize};
 /// assert!(line.starts_with("to"));
 /// assert_eq!(line.words().collect::<Vec<_>>(), ["to", "be", "or"]);
 /// ```
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Text(CompactString);
+#[derive(Clone)]
+pub struct Text(Form);
+
+#[derive(Clone)]
+enum Form {
+    Short(Short),
+    Long(Box<str>),
+}
+
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+struct Short {
+    bytes: [u8; SHORT_BYTES - 1],
+    length: Length,
+}
+
+/// As an enum, so that its other values can tell a long text, or an absent one, at no cost in size.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+#[rustfmt::skip]
+enum Length {
+    L0, L1, L2, L3, L4, L5, L6, L7, L8, L9, L10, L11, L12, L13, L14, L15, L16, L17, L18, L19, L20, L21, L22, L23,
+}
+
+impl Length {
+    #[inline]
+    #[rustfmt::skip]
+    fn new(length: usize) -> Self {
+        use Length::*;
+        [L0, L1, L2, L3, L4, L5, L6, L7, L8, L9, L10, L11, L12, L13, L14, L15, L16, L17, L18, L19, L20, L21, L22, L23][length]
+    }
+}
+
+impl Short {
+    #[inline]
+    fn words(&self) -> (u64, u64, u64) {
+        let word =
+            |at: usize| u64::from_le_bytes(std::array::from_fn(|byte| self.bytes[at + byte]));
+        (word(0), word(8), word(15) >> 8 | (self.length as u64) << 56)
+    }
+}
 
 impl Text {
+    /// The short text of `length` at the start of `buffer`. It must be whole characters.
+    #[inline]
+    pub(super) fn short(buffer: &[u8], length: usize) -> Self {
+        let words = short_words(buffer, length).map(u64::to_le_bytes);
+        let bytes = std::array::from_fn(|at| words.as_flattened()[at]);
+        Self(Form::Short(Short {
+            bytes,
+            length: Length::new(length),
+        }))
+    }
+
     /// The text as a slice.
     #[inline]
     pub fn as_str(&self) -> &str {
-        &self.0
+        match &self.0 {
+            Form::Short(_) => str::from_utf8(self.as_bytes()).expect("it was cut from a string"),
+            Form::Long(text) => text,
+        }
+    }
+
+    /// Its UTF-8.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        match &self.0 {
+            Form::Short(short) => &short.bytes[..short.length as usize],
+            Form::Long(text) => text.as_bytes(),
+        }
     }
 
     /// The pieces between runs of ASCII white space. None is empty.
     #[inline]
     pub fn words(self) -> Pieces {
-        Pieces {
-            text: self,
-            next: 0,
-            separator: None,
-        }
+        Pieces::new(self, None)
     }
 
     /// The pieces between each `separator`, empty ones too.
@@ -48,46 +130,67 @@ impl Text {
     /// ```
     #[inline]
     pub fn split_on(self, separator: char) -> Pieces {
-        Pieces {
-            text: self,
-            next: 0,
-            separator: Some(separator),
+        Pieces::new(self, Some(separator))
+    }
+}
+
+impl Default for Text {
+    fn default() -> Self {
+        Self::from("")
+    }
+}
+
+impl PartialEq for Text {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Form::Short(a), Form::Short(b)) => {
+                let (a, b) = (a.words(), b.words());
+                (a.0 ^ b.0) | (a.1 ^ b.1) | (a.2 ^ b.2) == 0
+            }
+            _ => self.as_bytes() == other.as_bytes(),
         }
     }
 }
 
-/// The pieces of a [`Text`]. It owns that text, so a `flat_map` closure can return it.
-#[derive(Debug, Clone)]
-pub struct Pieces {
-    text: Text,
-    next: usize,
-    separator: Option<char>,
+impl Eq for Text {}
+
+impl Hash for Text {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        match &self.0 {
+            Form::Short(short) => short.words().hash(hasher),
+            Form::Long(text) => text.hash(hasher),
+        }
+    }
 }
 
-impl Iterator for Pieces {
-    type Item = Text;
+impl Ord for Text {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.as_bytes().cmp(other.as_bytes())
+    }
+}
 
-    #[inline]
-    fn next(&mut self) -> Option<Text> {
-        let rest = self.text.get(self.next..)?;
-        let (start, end, skip) = if let Some(separator) = self.separator {
-            (
-                0,
-                rest.find(separator).unwrap_or(rest.len()),
-                separator.len_utf8(),
-            )
+impl PartialOrd for Text {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Serialize for Text {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = compact_str::CompactString::deserialize(deserializer)?;
+        Ok(if text.is_heap_allocated() {
+            String::from(text).into()
         } else {
-            let bytes = rest.as_bytes();
-            let start = bytes.iter().position(|byte| !byte.is_ascii_whitespace())?;
-            let length = bytes[start..].iter().position(u8::is_ascii_whitespace);
-            (
-                start,
-                length.map_or(bytes.len(), |length| start + length),
-                1,
-            )
-        };
-        self.next += end + skip;
-        Some(Text::from(&rest[start..end]))
+            text.as_str().into()
+        })
     }
 }
 
@@ -96,13 +199,7 @@ impl Deref for Text {
 
     #[inline]
     fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl Borrow<str> for Text {
-    fn borrow(&self) -> &str {
-        self
+        self.as_str()
     }
 }
 
@@ -112,34 +209,51 @@ impl AsRef<str> for Text {
     }
 }
 
+impl AsRef<[u8]> for Text {
+    fn as_ref(&self) -> &[u8] {
+        self.as_bytes()
+    }
+}
+
 impl From<&str> for Text {
     #[inline]
     fn from(text: &str) -> Self {
-        Self(CompactString::new(text))
+        if text.len() < SHORT_BYTES {
+            Self::short(text.as_bytes(), text.len())
+        } else {
+            Self(Form::Long(text.into()))
+        }
     }
 }
 
 impl From<String> for Text {
     fn from(text: String) -> Self {
-        Self(text.into())
+        if text.len() < SHORT_BYTES {
+            text.as_str().into()
+        } else {
+            Self(Form::Long(text.into()))
+        }
     }
 }
 
 impl From<Text> for String {
     fn from(text: Text) -> Self {
-        text.0.into()
+        match text.0 {
+            Form::Short(_) => text.as_str().to_owned(),
+            Form::Long(text) => text.into(),
+        }
     }
 }
 
 impl PartialEq<str> for Text {
     fn eq(&self, other: &str) -> bool {
-        self.as_str() == other
+        self.as_bytes() == other.as_bytes()
     }
 }
 
 impl PartialEq<&str> for Text {
     fn eq(&self, other: &&str) -> bool {
-        self.as_str() == *other
+        self == *other
     }
 }
 
@@ -155,8 +269,4 @@ impl fmt::Display for Text {
     }
 }
 
-impl AsRef<[u8]> for Text {
-    fn as_ref(&self) -> &[u8] {
-        self.as_bytes()
-    }
-}
+const _: () = assert!(size_of::<Option<Text>>() == SHORT_BYTES);

@@ -12,6 +12,7 @@ use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use datafusion::common::Result;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::format::{SHORT_BYTES, short_words};
 use crate::window::{Interner, Key, Probe};
 
 /// The plain type that values of some SQL type are held as.
@@ -161,25 +162,17 @@ pub(super) enum Packed<B> {
 
 pub(super) type PackedKey = Packed<Box<[u8]>>;
 
-const SHORT_BYTES: usize = 24;
-
 impl<'a> Packed<&'a [u8]> {
-    /// The key of `length` at the start of `buffer`. Reading past it is faster than copying exactly.
+    /// The key of `length` at the start of `buffer`.
     #[inline]
     pub fn at(buffer: &'a [u8], length: usize) -> Self {
-        const MASKS: [[u8; SHORT_BYTES]; 2] = [[0xFF; SHORT_BYTES], [0; SHORT_BYTES]];
         if length >= SHORT_BYTES {
             return Self::Long(&buffer[..length]);
         }
-        let padded = || std::array::from_fn(|at| buffer.get(at).copied().unwrap_or(0));
-        let bytes: [u8; SHORT_BYTES] = buffer.first_chunk().copied().unwrap_or_else(padded);
-        let mask = &MASKS.as_flattened()[SHORT_BYTES - length..][..SHORT_BYTES];
-        let word = |at: usize| {
-            u64::from_le_bytes(bytes.as_chunks().0[at]) & u64::from_le_bytes(mask.as_chunks().0[at])
-        };
+        let [first, second, last] = short_words(buffer, length);
         Self::Short(
-            [word(0), word(1)],
-            NonZeroU64::new(word(2) | (length as u64 + 1) << 56).unwrap_or(NonZeroU64::MAX),
+            [first, second],
+            NonZeroU64::new(last | (length as u64 + 1) << 56).unwrap_or(NonZeroU64::MAX),
         )
     }
 }
