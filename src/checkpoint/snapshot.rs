@@ -154,7 +154,11 @@ fn plan_moves(journal: &Journal) -> Vec<Move> {
         if settled - first >= LEAST_TO_MERGE {
             let owner = Owner::State {
                 pane: *pane,
-                label: segments[first].0,
+                // The newest order, from which an unbounded window knows when it last had a row.
+                label: Label {
+                    order: segments[settled - 1].0.order,
+                    ..segments[first].0
+                },
                 from_start: first == 0,
             };
             moves.push(Move {

@@ -68,10 +68,17 @@ impl JobFile {
     fn load(&self) -> Result<Job> {
         let pair = |set: &String| match set.split_once('=') {
             Some((key, value)) => Ok((key.trim().to_owned(), value.to_owned())),
-            None => Err(Error::invalid(
-                format!("--set {set} has no value"),
-                "write --set KEY=VALUE",
-            )),
+            None => {
+                // What follows a mistyped `=` may be a password.
+                let key = set
+                    .split(|c: char| !c.is_alphanumeric() && !"._-".contains(c))
+                    .next()
+                    .unwrap_or_default();
+                Err(Error::invalid(
+                    format!("--set {key} has no `=` and value"),
+                    "write --set KEY=VALUE",
+                ))
+            }
         };
         Job::load(
             &self.job,

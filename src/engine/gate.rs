@@ -38,6 +38,9 @@ pub(super) fn stamp(
     turn.wait();
     let lane = turn.lane.clone();
     let mut timeline = lane.timeline.lock();
+    if reached.is_some() {
+        timeline.hear(lane.slot, now);
+    }
     let ceiling = timeline.ceiling(lane.slot);
     let watermark = timeline
         .watermark()

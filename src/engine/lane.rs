@@ -14,6 +14,8 @@ pub(crate) struct Lane {
     /// Numbers the partition within its source.
     pub partition: u32,
     pub name: String,
+    /// Whether its records belong to the batch in which they arrive.
+    pub by_arrival: bool,
     pub(super) interval: i64,
     pub(super) timeline: Arc<Mutex<Timeline>>,
     /// Numbers the partition within its timeline.
@@ -39,7 +41,9 @@ impl Lane {
     pub fn cut(self: &Arc<Self>, records: Box<dyn Records>, now: Time) -> Chunk {
         let sequence = self.reading.chunks_cut.fetch_add(1, Ordering::SeqCst);
         let mut timeline = self.timeline.lock();
-        timeline.hear(self.slot, now);
+        if self.by_arrival {
+            timeline.hear(self.slot, now);
+        }
         let arrival_batch = batch_of(now.max(timeline.watermark()), self.interval);
         Chunk {
             records,
@@ -63,7 +67,11 @@ impl Lane {
             self.reading.end.store(end, Ordering::SeqCst);
         }
         let at_end = end.is_some() && self.lag() == 0 && self.is_settled();
-        self.timeline.lock().observe(self.slot, at_end, checked);
+        let mut timeline = self.timeline.lock();
+        timeline.observe(self.slot, at_end, checked);
+        if self.is_finished() && self.lag() > 0 {
+            timeline.strand(self.slot);
+        }
     }
 
     /// How many offsets are unread.

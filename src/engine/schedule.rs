@@ -182,6 +182,7 @@ impl Schedule {
                 .filter(|lane| lane.source == source)
                 .count() as u32,
             name,
+            by_arrival: node.event_time.is_none(),
             interval: self.plan.interval,
             timeline: track.timeline.clone(),
             slot,
@@ -219,6 +220,14 @@ impl Schedule {
                 timeline.raise(crate::time::batch_of(open, self.plan.interval));
             }
         }
+    }
+
+    /// Whether the batch that is open at `now` has records under arrival time.
+    pub fn has_open_arrivals(&self, now: Time) -> bool {
+        let began = floor(now, self.plan.interval);
+        self.tracks
+            .iter()
+            .any(|track| !track.event_time && track.timeline.lock().has_heard_since(began))
     }
 
     /// Whether a step would close a batch, or bring a drain nearer to its end.

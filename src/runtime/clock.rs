@@ -23,6 +23,10 @@ const BACKLOG_RECORDS: u64 = 100_000;
 const BACKLOG_STEP: Duration = Duration::from_millis(250);
 /// How long a job that was told to stop may get nowhere.
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
+/// Without a checkpoint, how long a job that was told to stop goes on closing windows.
+const LAST_WINDOWS: Duration = Duration::from_secs(2);
+/// `--until-end` waits for the open batch to end if that takes no longer than this.
+const SHORT_WAIT_MILLIS: i64 = 5000;
 /// How long the end of a job waits to tell its sources the last offsets.
 const FAREWELL_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -84,7 +88,7 @@ pub(super) struct Clock {
     ready: Option<Instant>,
     /// When to give up waiting.
     deadline: Option<Instant>,
-    was_stopped: bool,
+    stopped: Option<Instant>,
     report_interval: Duration,
     last_report: Instant,
     quiet: BTreeSet<usize>,
@@ -113,7 +117,7 @@ impl Clock {
             ),
             ready: None,
             deadline: None,
-            was_stopped: false,
+            stopped: None,
             report_interval,
             last_report: Instant::now(),
             quiet: BTreeSet::new(),
@@ -179,7 +183,7 @@ impl Clock {
     }
 
     fn stop(&mut self) -> Result<()> {
-        if std::mem::replace(&mut self.was_stopped, true) {
+        if self.stopped.replace(Instant::now()).is_some() {
             return Err(self.unfinished("it was told to stop twice"));
         }
         tracing::info!("stopping");
@@ -215,15 +219,24 @@ impl Clock {
         ))
     }
 
+    fn has_read_all(&self, now: Time) -> bool {
+        let batch_ends_soon = batch_of(now, self.wiring.plan.interval) - now <= SHORT_WAIT_MILLIS;
+        let waits_for_batch = || {
+            !self.drains
+                && self.wiring.plan.durable
+                && batch_ends_soon
+                && self.schedule.has_open_arrivals(now)
+        };
+        self.schedule.lanes().all(|lane| lane.is_finished())
+            && !self.schedule.waits_for_silent_lane()
+            && !waits_for_batch()
+    }
+
     fn look(&mut self, now: Time) {
         self.schedule.refresh(now);
-        let has_read_all = || self.schedule.lanes().all(|lane| lane.is_finished());
-        if self.phase == Phase::Reading
-            && self.ends
-            && has_read_all()
-            && !self.schedule.waits_for_silent_lane()
-        {
-            self.end_reading(true);
+        if self.phase == Phase::Reading && self.ends && self.has_read_all(now) {
+            // A later run needs the open batch as it is, or its records would land in the future.
+            self.end_reading(self.drains || !self.wiring.plan.durable);
         }
         let is_behind = self.schedule.is_behind();
         match self.phase {
@@ -231,10 +244,12 @@ impl Clock {
             _ if self.is_stepping => {}
             Phase::LastSteps { has_stepped } => {
                 // What a stop leaves unclosed is in the checkpoint.
-                if has_stepped && (!is_behind || (self.was_stopped && self.wiring.plan.durable)) {
+                let must_end =
+                    |stopped: Instant| self.wiring.plan.durable || stopped.elapsed() > LAST_WINDOWS;
+                if has_stepped && (!is_behind || self.stopped.is_some_and(must_end)) {
                     self.drains &= !is_behind;
                     self.close_sink(0);
-                } else if self.was_stopped || !self.wiring.throttle.has_backlog() {
+                } else if self.stopped.is_some() || !self.wiring.throttle.has_backlog() {
                     self.phase = Phase::LastSteps { has_stepped: true };
                     self.tick(now);
                 }

@@ -52,7 +52,7 @@ impl PartitionActor {
         }));
         let turn = post.clone();
         let waker: Waker = Arc::new(move || turn.send(PartitionMail::Turn));
-        let by_arrival = wiring.plan.sources[lane.source].event_time.is_none();
+        let by_arrival = lane.by_arrival;
         lane.reach(partition.offset());
         post.send(PartitionMail::Ready);
         Self {

@@ -142,10 +142,10 @@ impl Throttle {
     }
 
     /// Counts what a worker sent, and says whether that has filled the step.
-    pub fn add_sent(&self, bytes: usize) -> bool {
+    pub fn add_sent(&self, bytes: usize, by_arrival: bool) -> bool {
         let mut state = self.0.lock();
         state.step_bytes += bytes;
-        state.batch_bytes += bytes;
+        state.batch_bytes += if by_arrival { bytes } else { 0 };
         state.step_bytes > STEP_BYTES
     }
 

@@ -52,7 +52,7 @@ impl WorkerActor {
         let is_full = self
             .wiring
             .throttle
-            .add_sent(std::mem::take(&mut self.worker.out.bytes));
+            .add_sent(std::mem::take(&mut self.worker.out.bytes), lane.by_arrival);
         drop(credit);
         let closable = lane.closable();
         if std::mem::replace(&mut self.closable[lane.source], closable) != closable || is_full {

@@ -55,6 +55,8 @@ struct Lane {
     silent_since: Time,
     idle: bool,
     finished: bool,
+    /// It has finished, and newer records wait in it for the next run. So it can never turn idle.
+    stranded: bool,
     heard: bool,
     /// The watermark after each chunk that no closed batch has caught up with, and its size.
     lead: VecDeque<(Time, usize)>,
@@ -105,6 +107,7 @@ impl Timeline {
             silent_since: now,
             idle: false,
             finished: false,
+            stranded: false,
             heard: false,
             lead: VecDeque::new(),
             lead_bytes: 0,
@@ -136,7 +139,7 @@ impl Timeline {
             .unwrap_or(NEVER)
     }
 
-    /// Notes that `lane` has records, before their times are known.
+    /// Notes that `lane` has records that tell the time. Bad ones and tombstones are silence.
     pub fn hear(&mut self, lane: usize, now: Time) {
         if self.is_quiet() {
             // A stalled producer may be back, and its other partitions need time to catch up.
@@ -171,10 +174,15 @@ impl Timeline {
         self.lanes[lane].finished = true;
     }
 
+    /// Notes that a finished `lane` has records that this run will not read.
+    pub fn strand(&mut self, lane: usize) {
+        self.lanes[lane].stranded = true;
+    }
+
     /// Lets finished lanes go at once. A drain does this rather than keep others waiting.
     pub fn release_finished(&mut self) {
         for lane in self.lanes.iter_mut().filter(|lane| lane.finished) {
-            lane.idle = true;
+            (lane.idle, lane.stranded) = (true, false);
         }
     }
 
@@ -223,7 +231,10 @@ impl Timeline {
 
     /// Whether `lane` should wait for the others. The slowest lane waits only for the next step.
     pub fn is_ahead(&self, lane: usize) -> bool {
+        let blocks_for_good =
+            |other: &Lane| other.stranded && other.watermark < self.closed + self.interval;
         self.lanes[lane].lead_bytes > (LEAD_BYTES / self.lanes.len()).max(LEAST_LEAD_BYTES)
+            && !self.lanes.iter().any(blocks_for_good)
     }
 
     pub fn any_ahead(&self) -> bool {
@@ -252,7 +263,7 @@ impl Timeline {
         let mut silent = self
             .lanes
             .iter()
-            .filter(|lane| !lane.heard)
+            .filter(|lane| !lane.heard && !lane.stranded)
             .filter_map(Lane::holds);
         heard.is_some_and(|heard| heard > self.watermark && silent.any(|held| held < heard))
     }
@@ -327,5 +338,22 @@ mod tests {
         assert!(timeline.is_ahead(0) && !timeline.is_ahead(1));
         timeline.close(50_000);
         assert!(!timeline.is_ahead(0));
+    }
+
+    #[test]
+    fn nothing_waits_for_a_finished_partition_that_has_newer_records() {
+        let mut timeline = timeline(2, EventTime::default());
+        timeline.hear(0, NOW);
+        timeline.advance(0, 50_000, LEAD_BYTES);
+        timeline.finish(1);
+        assert!(timeline.is_ahead(0) && timeline.waits_for_silent_lane());
+        timeline.strand(1);
+        timeline.refresh(NOW + 60_000);
+        assert!(!timeline.is_ahead(0) && !timeline.waits_for_silent_lane());
+        assert_eq!(
+            timeline.watermark(),
+            DAWN,
+            "its records would be late in the next run"
+        );
     }
 }

@@ -5,12 +5,16 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::state::Order;
-use crate::time::{Time, Window};
+use crate::time::{DAWN, NEVER, Time, Window};
 
 /// An open pane's parts are merged once they have grown by this much, and have doubled.
 const MERGE_AFTER_BYTES: usize = 4 << 20;
 /// What a part is taken to cost beyond its contents.
 const PART_OVERHEAD_BYTES: usize = 4096;
+
+/// An unbounded window that has had no row for this many slides counts as a run of empty ones.
+/// One record dated 1970 would otherwise have it fire for every slide since.
+const IDLE_SLIDES: i64 = 3600;
 
 /// How the parts that make up a pane are merged, shuffled and stored.
 pub(crate) trait Layout: Send + Sync + 'static {
@@ -153,7 +157,11 @@ impl<S: Store> Ring<S> {
             .keys()
             .next()
             .map(|pane| self.window.end_from(*pane).max(next));
-        if holds_a_pane || self.is_expiring {
+        let is_stale = |pane: &Time| (next - pane) / self.window.slide() > IDLE_SLIDES;
+        let is_idle = self.window.is_unbounded()
+            && self.window.start(next) == DAWN
+            && self.entered.back().is_some_and(is_stale);
+        if (holds_a_pane && !is_idle) || self.is_expiring {
             // When no more rows can come, a window that only accumulates has nothing new until its end.
             let end = self.window.end(next);
             return match filled {
@@ -166,8 +174,8 @@ impl<S: Store> Ring<S> {
         let empty = match self.firing {
             Firing::NeverEmpty => None,
             Firing::EmptyAfter(_) if self.frontier.ended && filled.is_none() => None,
-            Firing::EmptyAfter(_) if !self.entered.is_empty() => Some(next),
-            Firing::EmptyAfter(crate::time::NEVER) => None,
+            Firing::EmptyAfter(_) if !self.entered.is_empty() && !is_idle => Some(next),
+            Firing::EmptyAfter(NEVER) => None,
             Firing::EmptyAfter(time) => Some(self.window.end_from(time + 1).max(next)),
         };
         filled.into_iter().chain(empty).min()

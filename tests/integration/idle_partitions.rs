@@ -108,3 +108,39 @@ fn after_a_stall_the_first_partition_to_resume_waits_for_the_others() {
     topic.send(&others);
     assert_all_counted(&job, process, &topic, &reference::totals(&events, 60, 30));
 }
+
+#[test]
+fn a_partition_that_gets_only_bad_records_turns_idle() {
+    let events = events(200, 50);
+    let topic = topic_with_an_empty_partition(&events);
+    let job = Job::by_event_time(&topic).totals(1, 1).console_sink();
+    let closed = reference::closed_totals(&events, 1, 1);
+
+    let mut process = job.start();
+    process.wait_until("the closed windows", |output| {
+        topic.send_records([Record {
+            partition: 2,
+            ..Record::new("junk")
+        }]);
+        output.rows().len() >= closed.len()
+    });
+    assert_same_rows(&process.stop().rows(), &closed);
+}
+
+#[test]
+fn until_end_does_not_wait_for_a_silent_partition_that_gets_a_record_meanwhile() {
+    let mut events = events(200, 50);
+    let topic = topic_with_an_empty_partition(&events);
+    let job = Job::by_event_time(&topic)
+        .with("sources.events.event_time.idle", "1h")
+        .totals(1, 1)
+        .console_sink();
+
+    let mut process = job.spawn(&["--until-end"]);
+    process.wait_for_log("job started");
+    events.push(Event::at(0, "straggler"));
+    topic.send_to(2, &events[200..]);
+    let rows = [process.finish().expect_exit(0).rows(), job.drain().rows()].concat();
+    job.assert_no_dead_letters();
+    assert_same_rows(&rows, &reference::totals(&events, 1, 1));
+}

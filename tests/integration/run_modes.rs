@@ -125,3 +125,33 @@ fn resetting_an_unknown_name_is_a_usage_error() {
         .expect_exit(2)
         .assert_logged(&["resluts"]);
 }
+
+#[test]
+fn runs_within_one_batch_of_arrival_time_add_to_that_batch() {
+    let topic = Topic::new(1);
+    // So long that it does not end during the test.
+    let job = Job::by_arrival_time(&topic)
+        .with("batch_interval", "36500d")
+        .query("SELECT count(*) AS n FROM events")
+        .console_sink();
+    for _ in 0..3 {
+        topic.send(&events(1, 0));
+        assert_same_rows(&job.until_end().rows(), &[]);
+    }
+    assert_same_rows(&job.drain().rows(), &[json!({"n": 3})]);
+}
+
+#[test]
+fn a_record_from_1970_does_not_have_running_totals_fire_for_every_slide_since() {
+    let job = Job::over_file(&[Event::at(-START, "a"), Event::at(0, "a")])
+        .query("SELECT count(*) AS n FROM events");
+    let rows = job
+        .with("streams.results.window", "unbounded")
+        .console_sink()
+        .drain()
+        .rows();
+    assert_eq!(
+        (rows.len(), &rows[3600], &rows[3601]),
+        (3602, &json!({"n": 1}), &json!({"n": 2}))
+    );
+}

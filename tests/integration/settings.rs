@@ -98,3 +98,20 @@ fn without_a_checkpoint_every_run_starts_over() {
     }
     assert!(!job.checkpoint().join("journal").exists());
 }
+
+#[test]
+fn a_password_in_the_wrong_place_is_not_repeated() {
+    let job = Job::by_arrival_time(&Topic::new(1))
+        .totals(2, 1)
+        .console_sink();
+    for setting in [
+        "sources.events.properties.sasl.password:hunter2",
+        "sources.events.brokers=me:hunter2@127.0.0.1:1",
+    ] {
+        assert!(
+            !job.run(&["--set", setting])
+                .expect_exit(2)
+                .logged("hunter2")
+        );
+    }
+}

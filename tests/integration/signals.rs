@@ -53,3 +53,16 @@ fn stops_in_mid_batch_under_load_neither_lose_nor_repeat_a_row() {
     assert_same_rows(&job.archive().rows(), &printed);
     sent.assert_each_bad_record_is_one_dead_letter(&job);
 }
+
+#[test]
+fn a_job_without_a_checkpoint_stops_although_many_windows_could_close() {
+    let job = Job::over_file(&[Event::at(-START, "a"), Event::at(0, "a")])
+        .query("SELECT count(*) AS n FROM events");
+    let job = job
+        .with("streams.results.window", "unbounded")
+        .with("streams.results.expire_after", "30000d");
+    let job = job.with("checkpoint", false).console_sink();
+    let mut process = job.start();
+    process.wait_for_rows(1);
+    assert_eq!(process.stop().rows().last(), Some(&json!({"n": 1})));
+}

@@ -78,6 +78,13 @@ impl Cluster {
         fixed: &[(&str, &str)],
         context: C,
     ) -> Result<T> {
+        if self.brokers.contains('@') {
+            let hint = "set the properties sasl.username and sasl.password instead";
+            return Err(Error::invalid(
+                "a broker's address cannot hold a user or a password",
+                hint,
+            ));
+        }
         let mut config = ClientConfig::new();
         config
             .set("client.id", "panewise")
