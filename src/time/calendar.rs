@@ -39,7 +39,7 @@ impl Calendar {
             .unwrap_or(candidates[0])
     }
 
-    fn is_local(&self, length: i64) -> bool {
+    pub(super) fn is_local(&self, length: i64) -> bool {
         self.0.is_some() && length % DAY == 0
     }
 

@@ -277,7 +277,7 @@ impl Window {
 
     /// Has days end at midnight in `calendar`. That must be the end of a batch of `interval`.
     pub fn in_calendar(self, calendar: Calendar, interval: i64) -> Result<Self, String> {
-        if !self.counts_days() {
+        if !self.counts_days() || !calendar.is_local(DAY) {
             return Ok(self);
         }
         let grid = calendar.grid();
