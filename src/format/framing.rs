@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::delimited::{Dialect, cut_row, texts};
-use super::header::{self, Heading, match_columns};
+use super::header::{self, Heading, SEARCHED_ROWS, match_columns};
 
 /// What a job says of its files.
 #[derive(Debug, Clone)]
@@ -42,7 +42,11 @@ impl Framing {
         refuse_binary(top)?;
         match self {
             Self::Lines => Ok(Some(Layout::Lines)),
-            Self::Json => Ok(json_layout(top).or(is_end.then_some(Layout::Lines))),
+            Self::Json => {
+                let has_waited =
+                    is_end || memchr::memchr_iter(b'\n', top).nth(SEARCHED_ROWS).is_some();
+                Ok(json_layout(top).or(has_waited.then_some(Layout::Lines)))
+            }
             Self::Csv(dialect, columns) => {
                 let whole_lines = match is_end {
                     true => top.len(),
@@ -144,7 +148,11 @@ pub(super) fn end_line(bytes: &[u8], end: usize, is_end: bool) -> Option<Cut> {
 /// A broken first line must not pass for the start of a pretty-printed file, so that takes a line
 /// which stops between two fields or items, and then one that opens no record.
 fn json_layout(top: &[u8]) -> Option<Layout> {
-    let top = top.trim_ascii_start();
+    let mut top = top.trim_ascii_start();
+    // A title or a comment will be one dead letter, and says nothing about what is below it.
+    while !matches!(top.first()?, b'{' | b'[') {
+        top = top[cut_line(top, false)?.next..].trim_ascii_start();
+    }
     if let Some(items) = top.strip_prefix(b"[") {
         return Some(match items.trim_ascii_start().first()? {
             b'{' | b']' => Layout::Objects { in_array: true },
@@ -177,6 +185,7 @@ fn cut_object(bytes: &[u8], is_end: bool) -> Option<Cut> {
     let (mut depth, mut in_string, mut previous, mut at) = (0_usize, false, b'[', start);
     while let Some(&byte) = bytes.get(at) {
         match byte {
+            b'\n' | b'\r' if depth == 0 => return cut(start..at),
             // No string holds a line end, so its closing quote is missing.
             b'\n' | b'\r' => in_string = false,
             b'"' => in_string = !in_string,

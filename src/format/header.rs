@@ -8,7 +8,7 @@ use super::framing::cut_line;
 /// Of two that fit equally well, the earlier wins.
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// The header is among this many rows at the top, blank ones aside.
-const SEARCHED_ROWS: usize = 50;
+pub(super) const SEARCHED_ROWS: usize = 50;
 /// A message quotes no more than this many characters of a row.
 const QUOTED_CHARS: usize = 120;
 

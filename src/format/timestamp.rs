@@ -48,6 +48,9 @@ impl TimeFormat {
         if let Ok(time) = string_to_datetime(&self.zone, text) {
             return Ok(time.timestamp_micros());
         }
+        if let Some(dashed) = with_dashes(text) {
+            return self.parse(&dashed);
+        }
         let whole =
             scaled(text, 0).map_err(|_| "is not a time; timestamp_format reads other spellings")?;
         let micros = scaled(text, micros_exponent(whole.value.unsigned_abs()))?;
@@ -62,6 +65,7 @@ impl TimeFormat {
         by_pattern()
             .map(Date32Type::from_naive_date)
             .or_else(|| Date32Type::parse(text).filter(|_| has_year))
+            .or_else(|| Date32Type::parse(&with_dashes(text)?))
             .ok_or("is not a date such as 2027-01-02; timestamp_format reads other spellings")
     }
 
@@ -84,6 +88,11 @@ impl TimeFormat {
                 .timestamp_micros(),
         )
     }
+}
+
+/// 2027/01/02 can be read only one way, unlike 01/02/2027.
+fn with_dashes(text: &str) -> Option<String> {
+    (text.find('/') == Some(4)).then(|| text.replace('/', "-"))
 }
 
 fn parts(text: &str, pattern: &[Item<'static>]) -> Option<Parsed> {
@@ -131,6 +140,7 @@ mod tests {
             "2023-11-14T22:13:20Z",
             "2023-11-14t23:13:20+01:00",
             "2023-11-14 22:13:20",
+            "2023/11/14 22:13:20",
             "1700000000",
             "1700000000.0",
             "1.7e12",
@@ -147,6 +157,19 @@ mod tests {
                 .unwrap_err()
                 .contains("timestamp_format")
         );
+    }
+
+    #[test]
+    fn a_date_is_read_only_where_its_order_is_known() {
+        let standard = TimeFormat::new("+00:00", None).unwrap();
+        let day_first = TimeFormat::new("+00:00", Some("%d/%m/%Y")).unwrap();
+        assert_eq!(standard.parse_date("1970-02-01"), Ok(31));
+        assert_eq!(standard.parse_date("1970/02/01"), Ok(31));
+        assert_eq!(day_first.parse_date("01/02/1970"), Ok(31));
+        for text in ["01/02/1970", "01-02-70", "45293"] {
+            assert!(standard.parse_date(text).is_err(), "{text}");
+        }
+        assert!(day_first.parse_date("01/02/70").is_err());
     }
 
     #[test]

@@ -124,3 +124,6 @@ fn infer(format: &TableFormat, files: &[Listed], zone: &str) -> Result<Vec<Field
     }
     Ok(columns)
 }
+
+#[cfg(test)]
+mod tests;

@@ -157,3 +157,37 @@ fn offsets_move_past_a_tombstone_an_empty_value_and_a_huge_record() {
     let [letter] = letters_at(&job, &topic, [3]);
     assert_eq!(letter["record"], "");
 }
+
+#[test]
+fn a_line_over_the_limit_is_a_dead_letter_and_the_next_is_read() {
+    let job = Job::reading(json!({"type": "file", "path": "lines", "format": "text"}))
+        .query("SELECT value FROM events")
+        .console_sink();
+    job.write(
+        "lines",
+        format!("before\n{}\r\nafter\n", "x".repeat(100 << 20)),
+    );
+    let expected = ["before", "after"].map(|line| json!({"value": line}));
+    assert_same_rows(&job.drain().rows(), &expected);
+    let [letter] = &job.dead_letters()[..] else {
+        panic!("there is not just one dead letter")
+    };
+    assert!(text(letter, "position").ends_with("lines:2"), "{letter}");
+    assert!(text(letter, "reason").contains("64 MiB"), "{letter}");
+}
+
+#[test]
+fn huge_records_that_arrive_together_are_all_read() {
+    let topic = Topic::new(1);
+    let huge = "x".repeat(8_000_000);
+    topic.send_records((0..12).map(|id| Record::of(&Event::at(id, &huge))));
+    // With room to prefetch them all, they do not fit in one chunk.
+    let job = Job::by_arrival_time(&topic)
+        .with("sources.events.properties", json!({"queued.max.messages.kbytes": 200_000, "fetch.max.bytes": 200_000_000, "max.partition.fetch.bytes": 200_000_000}))
+        .query("SELECT id, octet_length(item) AS size FROM events")
+        .console_sink();
+    let expected: Vec<_> = (0..12)
+        .map(|id| json!({"id": id, "size": huge.len()}))
+        .collect();
+    assert_same_rows(&job.drain().rows(), &expected);
+}

@@ -113,3 +113,33 @@ fn a_path_that_matches_nothing_is_named() {
         run.assert_logged(&[path]);
     }
 }
+
+#[test]
+fn json_may_be_one_array_or_pretty_printed() {
+    let rows: Vec<_> = (0..5000)
+        .map(|id| json!({"id": id, "item": "}\"],{"}))
+        .collect();
+    let pretty = |value: &Value| serde_json::to_string_pretty(value).unwrap();
+    let array = json!(rows);
+    for content in [
+        array.to_string(),
+        pretty(&array).replace('\n', "\r\n"),
+        rows.iter().map(pretty).collect::<Vec<_>>().join("\n"),
+    ] {
+        let job = Job::over_file(&[])
+            .with("sources.events.event_time", Value::Null)
+            .query(COPY_SQL)
+            .console_sink();
+        job.write("events.jsonl", content);
+        assert_same_rows(&job.drain().rows(), &rows);
+        job.assert_no_dead_letters();
+    }
+}
+
+#[test]
+fn a_compressed_file_is_refused_as_such() {
+    let job = text_job("lines.gz");
+    job.write("lines.gz", b"\x1f\x8b\x08\x00");
+    let run = job.run(&[]).expect_exit(1);
+    run.assert_logged(&["lines.gz", "gzip"]);
+}

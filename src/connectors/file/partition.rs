@@ -209,3 +209,39 @@ impl Partition for Arc<Mutex<Files>> {
         self.lock().waker = Some(waker);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::listing::list;
+    use super::*;
+
+    fn count_new(files: &mut Arc<Mutex<Files>>, folder: &std::path::Path) -> usize {
+        files.lock().notice(list(folder).unwrap());
+        let mut count = 0;
+        while let Polled::Records(records) = files.poll().unwrap() {
+            count += records.count();
+        }
+        count
+    }
+
+    #[test]
+    fn only_the_latest_files_that_are_gone_are_remembered() {
+        let folder = tempfile::tempdir().unwrap();
+        let files = Files::new(&Opening::default(), Framing::Lines, true).unwrap();
+        let mut files = Arc::new(Mutex::new(files));
+        let path = |number: usize| folder.path().join(number.to_string());
+        for number in 0..3 * REMEMBERED_GONE {
+            std::fs::write(path(number), "line\n").unwrap();
+            assert_eq!(count_new(&mut files, folder.path()), 1);
+            std::fs::remove_file(path(number)).unwrap();
+        }
+        assert_eq!(count_new(&mut files, folder.path()), 0);
+        assert_eq!(files.lock().marks.len(), REMEMBERED_GONE);
+
+        let last = 3 * REMEMBERED_GONE - 1;
+        std::fs::write(path(last), "line\n").unwrap();
+        assert_eq!(count_new(&mut files, folder.path()), 0, "the same file");
+        std::fs::write(path(last - 1), "other\nlines\n").unwrap();
+        assert_eq!(count_new(&mut files, folder.path()), 2, "a new file");
+    }
+}

@@ -253,3 +253,6 @@ impl Reader {
         keep_tail(&mut self.tail, bytes);
     }
 }
+
+#[cfg(all(test, feature = "sql"))]
+mod tests;
