@@ -15,6 +15,8 @@ const DOUBLE_DIGITS: usize = 17;
 enum Kind {
     Unknown,
     Integer,
+    /// `1.200` in a file with semicolons, until another value shows that the point is decimal.
+    Dotted,
     Double,
     /// A number with separators that may mean either thousands or decimals.
     Unclear,
@@ -35,7 +37,7 @@ impl Kind {
         }
     }
 
-    fn of_text(text: &str, point: char) -> Self {
+    fn of_text(text: &str, point: char, delimiter: u8) -> Self {
         let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
         let unsigned = text.strip_prefix('-').unwrap_or(text);
         // 12E3 is more often a code than a number, and 1.2E3 or 12E+3 the reverse.
@@ -48,17 +50,24 @@ impl Kind {
             && (mantissa.contains(point) || !is_digits(exponent))
             && whole.len() + fraction.trim_matches('0').len() <= DOUBLE_DIGITS;
         let is_grouped = || {
-            let groups: Vec<_> = unsigned.split([',', '.']).collect();
+            let groups: Vec<_> = unsigned
+                .split([',', '.', ' ', '\u{a0}', '\u{202f}', '\''])
+                .collect();
             unsigned.contains(',')
                 && groups.iter().all(|group| is_digits(group))
                 && groups[1..groups.len() - 1].iter().all(|g| g.len() == 3)
         };
+        let is_dotted = (delimiter, point) == (b';', '.')
+            && fraction.len() == 3
+            && whole.len() <= 3
+            && !whole.starts_with('0');
         match text {
             "" => Self::Unknown,
             _ if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => {
                 Self::Boolean
             }
             _ if is_digits(unsigned) && !is_code && text.parse::<i64>().is_ok() => Self::Integer,
+            _ if is_double && is_dotted => Self::Dotted,
             _ if is_double && !is_code => Self::Double,
             _ if is_grouped() => Self::Unclear,
             _ => Self::Text,
@@ -67,7 +76,9 @@ impl Kind {
 
     fn with(self, other: Self) -> Self {
         match (self.min(other), self.max(other)) {
-            (Self::Integer | Self::Double | Self::Unclear, Self::Boolean) => Self::Text,
+            (Self::Integer | Self::Dotted | Self::Double | Self::Unclear, Self::Boolean) => {
+                Self::Text
+            }
             (_, wider) => wider,
         }
     }
@@ -78,6 +89,24 @@ struct Column {
     kind: Kind,
     /// The value that gave the kind, and where it is.
     example: String,
+    /// By how many the values that look like amounts outnumber the others.
+    amounts: i64,
+    /// Whether a value such as 01067 shows that the digits are not amounts.
+    has_code: bool,
+}
+
+impl Column {
+    fn tally(&mut self, text: &str, kind: Kind) {
+        let bare = text.trim_matches(|c: char| !c.is_alphanumeric());
+        match kind {
+            Kind::Unknown => {}
+            Kind::Text if text.bytes().all(|b| b.is_ascii_digit() || b == b'+') => {
+                self.has_code = true
+            }
+            Kind::Text | Kind::Boolean if bare.parse::<f64>().is_err() => self.amounts -= 1,
+            _ => self.amounts += 1,
+        }
+    }
 }
 
 /// Gives each column the narrowest of BIGINT, DOUBLE, BOOLEAN and TEXT that loses nothing.
@@ -122,7 +151,9 @@ impl Inference {
             for (column, text) in columns.iter().zip(texts(record.value, delimiter)) {
                 if let Some(column) = column {
                     let example = || format!("{}: {text:?}", chunk.locate(record.offset));
-                    self.widen(*column, Kind::of_text(&text, self.point), example);
+                    let kind = Kind::of_text(&text, self.point, delimiter);
+                    self.columns[*column].tally(&text, kind);
+                    self.widen(*column, kind, example);
                 }
             }
         }
@@ -137,6 +168,8 @@ impl Inference {
                 name: name.to_owned(),
                 kind: Kind::Unknown,
                 example: String::new(),
+                amounts: 0,
+                has_code: false,
             });
             self.columns.len() - 1
         })
@@ -150,6 +183,22 @@ impl Inference {
         }
     }
 
+    /// Says which columns are mostly numbers and are text all the same, so that 9 sorts after 10.
+    pub fn doubts(&self) -> Vec<String> {
+        let is_doubtful =
+            |column: &&Column| column.kind == Kind::Text && column.amounts > 0 && !column.has_code;
+        let describe = |Column { name, example, .. }: &Column| {
+            format!(
+                "{example} is not a plain number, so column `{name}` is TEXT. Correct the value, or declare `columns`"
+            )
+        };
+        self.columns
+            .iter()
+            .filter(is_doubtful)
+            .map(describe)
+            .collect()
+    }
+
     pub fn finish(self) -> Result<Vec<FieldRef>, String> {
         let field = |column: Column| {
             let data_type = match column.kind {
@@ -157,10 +206,10 @@ impl Inference {
                 Kind::Double => DataType::Float64,
                 Kind::Boolean => DataType::Boolean,
                 Kind::Unknown | Kind::Text => DataType::Utf8,
-                Kind::Unclear => {
+                Kind::Dotted | Kind::Unclear => {
                     return Err(format!(
                         "{} in column `{}` may have a decimal comma or a thousands separator. \
-                         Set decimal_comma = true, remove the separators, or declare it as TEXT",
+                         Set decimal_comma = true, remove the separators, or declare its type",
                         column.example, column.name
                     ));
                 }

@@ -101,8 +101,9 @@ fn file(section: &Section<'_>, catalog: &Catalog) -> Option<(Table, Box<dyn Sour
         None => records(None)?,
     };
     let files = files?;
+    let mut doubts = Vec::new();
     if columns.is_empty() {
-        columns = infer(&format, &files, catalog.zone())
+        (columns, doubts) = infer(&format, &files, catalog.zone())
             .map_err(|cause| {
                 let hint = "correct the file, or declare columns = \"page TEXT, n BIGINT\"";
                 section.complain("path", cause, hint)
@@ -110,19 +111,23 @@ fn file(section: &Section<'_>, catalog: &Catalog) -> Option<(Table, Box<dyn Sour
             .ok()?;
     }
     let table = table(columns);
-    let loader = FileLoader::new(table.clone(), path?, format, times?, refresh);
+    let loader = FileLoader::new(table.clone(), path?, format, times?, refresh, doubts);
     Some((table, Box::new(loader)))
 }
 
-fn infer(format: &TableFormat, files: &[Listed], zone: &str) -> Result<Vec<FieldRef>, String> {
+fn infer(
+    format: &TableFormat,
+    files: &[Listed],
+    zone: &str,
+) -> Result<(Vec<FieldRef>, Vec<String>), String> {
     if matches!(format, TableFormat::Records(Decoding::Csv(dialect)) if !dialect.header) {
         return Err("without a header, nothing names the columns".to_owned());
     }
-    let columns = format.infer(files, zone).map_err(|e| e.to_string())?;
+    let (columns, doubts) = format.infer(files, zone).map_err(|e| e.to_string())?;
     if columns.is_empty() {
         return Err("no header or JSON object in the file names the columns".to_owned());
     }
-    Ok(columns)
+    Ok((columns, doubts))
 }
 
 #[cfg(test)]

@@ -139,3 +139,18 @@ fn a_kafka_message_is_one_row_below_any_header_of_its_own() {
         assert_eq!(reasons(&job).len(), 2);
     }
 }
+
+#[test]
+fn a_value_that_makes_text_of_a_tables_numbers_is_logged() {
+    let job = job_over("user_id,name,price\n1,a,2\n")
+        .with("tables.rates", json!({"type": "file", "path": "rates.csv"}))
+        .query("SELECT rate, fee FROM events JOIN rates USING (name)");
+    job.write(
+        "rates.csv",
+        "name,rate,fee,zip\na,9,$1,10115\nb,10,$2,01067\nc,n/a,$3,20095\n",
+    );
+    let run = job.drain();
+    assert_same_rows(&run.rows(), &[json!({"rate": "9", "fee": "$1"})]);
+    run.assert_logged(&["rates.csv:4", "`rate` is TEXT", "`fee` is TEXT"]);
+    assert_eq!(run.count_logged("is TEXT"), 2);
+}

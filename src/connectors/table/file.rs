@@ -23,11 +23,12 @@ pub(crate) enum TableFormat {
 }
 
 impl TableFormat {
-    /// The columns that `files` turn out to have.
-    pub fn infer(&self, files: &[Listed], zone: &str) -> Result<Vec<FieldRef>> {
+    /// The columns that `files` turn out to have, and any doubts about their types.
+    pub fn infer(&self, files: &[Listed], zone: &str) -> Result<(Vec<FieldRef>, Vec<String>)> {
         let Self::Records(decoding) = self else {
             let first = files.first();
-            return first.map_or(Ok(Vec::new()), |file| parquet::columns(&file.path, zone));
+            let columns = first.map_or(Ok(Vec::new()), |file| parquet::columns(&file.path, zone));
+            return Ok((columns?, Vec::new()));
         };
         let mut inference =
             Inference::new(matches!(decoding, Decoding::Csv(dialect) if dialect.decimal_comma));
@@ -42,7 +43,8 @@ impl TableFormat {
                 inference.add(&block);
             }
         }
-        inference.finish().map_err(Error::Failed)
+        let doubts = inference.doubts();
+        Ok((inference.finish().map_err(Error::Failed)?, doubts))
     }
 }
 
@@ -61,6 +63,8 @@ pub(crate) struct FileLoader {
     format: TableFormat,
     times: TimeFormat,
     refresh: Option<Duration>,
+    /// Logged at the start, since nothing is while a job is planned.
+    doubts: Vec<String>,
     name: String,
     checked: Instant,
     /// The files as they were when last loaded, if any change since then would show.
@@ -76,6 +80,7 @@ impl FileLoader {
         format: TableFormat,
         times: TimeFormat,
         refresh: Option<Duration>,
+        doubts: Vec<String>,
     ) -> Self {
         Self {
             table,
@@ -83,6 +88,7 @@ impl FileLoader {
             format,
             times,
             refresh,
+            doubts,
             name: String::new(),
             checked: Instant::now(),
             loaded: None,
@@ -167,6 +173,9 @@ impl Source for FileLoader {
 
     fn open(&mut self, opening: &Opening) -> Result<Vec<Box<dyn Partition>>> {
         self.name.clone_from(&opening.name);
+        for doubt in self.doubts.drain(..) {
+            tracing::warn!(table = self.name, "{doubt}");
+        }
         self.load().map(|()| Vec::new())
     }
 

@@ -107,6 +107,12 @@ fn a_decimal_comma_is_not_guessed() {
     let csv = "item;price\na;2\nb;1,500\n";
     let causes = ["t.csv:3", "1,500", "decimal_comma"];
     assert_refused(Loaded::file("t.csv", csv, ""), &causes);
+    for unclear in ["1.500", "1 234,5"] {
+        let csv = csv.replace("1,500", unclear);
+        assert_refused(Loaded::file("t.csv", csv, ""), &["t.csv:3", unclear]);
+    }
+    let pointed = Loaded::file("t.csv", "item;price\na;1.500\nb;2.5\n", "").unwrap();
+    assert_eq!(pointed.rows()[0]["price"], 1.5);
     let loaded = Loaded::file("t.csv", csv, "decimal_comma = true").unwrap();
     assert_eq!(loaded.rows()[1], json!({"item": "b", "price": 1.5}));
 }
@@ -134,7 +140,7 @@ fn a_table_is_whole_or_refused() {
 fn a_refresh_takes_only_a_sound_change() {
     let mut loaded = Loaded::file("t.csv", "n\n1\n", "refresh = '1ms'").unwrap();
     let path = loaded.folder.path().join("t.csv");
-    let version = loaded.table.version();
+    let version = loaded.table.as_of(None).0;
     for content in ["n\n1\n", "n\n2\nx\n", ""] {
         std::fs::write(&path, content).unwrap();
         let written = Instant::now();
@@ -142,7 +148,7 @@ fn a_refresh_takes_only_a_sound_change() {
             loaded.loader.survey().unwrap();
         }
         loaded.loader.survey().unwrap();
-        assert_eq!(loaded.table.version(), version, "{content:?}");
+        assert_eq!(loaded.table.as_of(None).0, version, "{content:?}");
     }
     std::fs::write(&path, "n\n2\n").unwrap();
     loaded.survey_until(&json!([{"n": 2}]));
@@ -211,9 +217,9 @@ fn a_kafka_table_holds_the_latest_record_of_each_key() {
     let row = |key, n| json!({"n": n, "_key": key});
     assert_eq!(loaded.rows(), json!([row("a", 4), row("c", 3)]));
 
-    let version = loaded.table.version();
+    let version = loaded.table.as_of(None).0;
     loaded.loader.survey().unwrap();
-    assert_eq!(loaded.table.version(), version);
+    assert_eq!(loaded.table.as_of(None).0, version);
     send(&[(b, Some("6")), (a, None)]);
     loaded.survey_until(&json!([row("b", 6), row("c", 3)]));
     send(&[(b, None), (c, None)]);
