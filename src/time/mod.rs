@@ -28,7 +28,6 @@ pub(crate) fn floor(time: Time, step: i64) -> Time {
 }
 
 /// The least multiple of `step` that is not before `time`.
-#[cfg(feature = "sql")]
 pub(crate) fn ceil(time: Time, step: i64) -> Time {
     floor(time + step - 1, step)
 }

@@ -55,6 +55,7 @@ pub(crate) struct Changes {
     /// Each slot once. One without a key has left the window.
     pub slots: Vec<u32>,
     /// Whether all keys got new slots. If so, `slots` lists every one.
+    #[cfg_attr(not(feature = "sql"), allow(dead_code))]
     pub renumbered: bool,
     listed: Vec<bool>,
 }

@@ -18,7 +18,9 @@ mod tests;
 #[cfg(any(feature = "sql", test))]
 mod top;
 
-pub(crate) use column::{Aggregate, Column, Reduce, States, Totals, deal};
+#[cfg(feature = "sql")]
+pub(crate) use column::Column;
+pub(crate) use column::{Aggregate, Reduce, States, Totals, deal};
 #[cfg(feature = "sql")]
 pub(crate) use interner::Probe;
 pub(crate) use interner::{Interner, Key};

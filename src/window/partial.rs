@@ -4,7 +4,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::column::deal;
-use super::expiry::{self, Seen};
+use super::expiry;
+#[cfg(feature = "sql")]
+use super::expiry::Seen;
 use super::interner::{BLOCK, Interner};
 use super::{Aggregate, Key, Layout, Reduce, States};
 use crate::{Result, state};
