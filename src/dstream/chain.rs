@@ -128,6 +128,18 @@ impl<T: Clone> Feeder<T> {
         self.end_run(run, out)
     }
 
+    /// Passes on a whole run that is as long as the slice it was made of, so it needs no cutting.
+    #[inline]
+    pub fn send_one_for_one(
+        &mut self,
+        records: impl Iterator<Item = T>,
+        run: Run,
+        out: &mut Outbox,
+    ) -> Result<()> {
+        self.slice.extend(records);
+        self.end_run(run, out)
+    }
+
     /// Passes on a slice as it is, and empties it.
     pub fn pass(&mut self, records: &mut Vec<T>, run: Run, out: &mut Outbox) -> Result<()> {
         let Some((last, others)) = self.readers.split_last_mut() else {

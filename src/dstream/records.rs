@@ -19,7 +19,9 @@ impl<T: Data> DStream<T> {
     /// ```
     #[track_caller]
     pub fn map<U: Data>(&self, f: impl Fn(T) -> U + Send + Sync + 'static) -> DStream<U> {
-        self.each(Call::here("map"), move |record| [f(record)])
+        self.pipe(Call::here("map"), move |records, run, next, out| {
+            next.send_one_for_one(records.drain(..).map(&f), run, out)
+        })
     }
 
     /// Replaces each record with any number of others.

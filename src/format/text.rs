@@ -16,7 +16,7 @@ use super::Pieces;
 pub(crate) const SHORT_BYTES: usize = 24;
 
 /// The first `length` bytes of `buffer`, which must be under [`SHORT_BYTES`], padded with zeros.
-#[inline]
+#[inline(always)]
 pub(crate) fn short_words(buffer: &[u8], length: usize) -> [u64; 3] {
     const MASKS: [[u8; SHORT_BYTES]; 2] = [[0xFF; SHORT_BYTES], [0; SHORT_BYTES]];
     let padded = || {
@@ -28,14 +28,14 @@ pub(crate) fn short_words(buffer: &[u8], length: usize) -> [u64; 3] {
     let bytes = buffer.first_chunk().copied().unwrap_or_else(padded);
     let mask = &MASKS.as_flattened()[SHORT_BYTES - length..][..SHORT_BYTES];
     let word = |bytes: &[u8], at: usize| u64::from_le_bytes(bytes.as_chunks().0[at]);
-    [0, 1, 2].map(|at| word(&bytes, at) & word(mask, at))
+    let masked = |at| word(&bytes, at) & word(mask, at);
+    [masked(0), masked(1), masked(2)]
 }
 
 /// A string that needs no allocation when it is under 24 bytes long.
 ///
-/// It is used as a `&str` is, and compares and serializes as one. As a key it is about twice as
-/// fast as a `String`. It hashes otherwise than `str` does, so a map with such keys is asked with
-/// a `Text`.
+/// It is used as a `&str` is, and compares and serializes as one. It hashes otherwise than `str`
+/// does, so a map with such keys is asked with a `Text`.
 ///
 /// ```
 /// use panewise::Text;
@@ -88,10 +88,12 @@ impl Short {
 
 impl Text {
     /// The short text of `length` at the start of `buffer`. It must be whole characters.
-    #[inline]
+    #[inline(always)]
     pub(super) fn short(buffer: &[u8], length: usize) -> Self {
-        let words = short_words(buffer, length).map(u64::to_le_bytes);
-        let bytes = std::array::from_fn(|at| words.as_flattened()[at]);
+        let [a, b, c] = short_words(buffer, length);
+        let words = [a.to_le_bytes(), b.to_le_bytes(), c.to_le_bytes()];
+        let mut bytes = [0; SHORT_BYTES - 1];
+        bytes.copy_from_slice(&words.as_flattened()[..SHORT_BYTES - 1]);
         Self(Form::Short(Short {
             bytes,
             length: Length::new(length),

@@ -14,7 +14,7 @@ use super::plan::{Feed, row_expression};
 use super::stages::{Subscriber, Subscription};
 use crate::Result;
 use crate::engine::{Decoded, Group, Input, Intake, Outbox, SourceNode};
-use crate::format::{Decoder, Decoding, TimeFormat, epoch_micros};
+use crate::format::{Decoder, Decoding, TimeFormat, epoch_micros, key_text};
 use crate::time::{EventTime, Time, Window};
 
 /// A source, as job SQL reads it.
@@ -200,15 +200,6 @@ impl SqlIntake {
         }
         Ok(())
     }
-}
-
-/// A key that is not UTF-8 is written in hexadecimal after `0x`, so that distinct keys stay so.
-fn key_text(key: &[u8]) -> std::borrow::Cow<'_, str> {
-    let hex = || {
-        key.iter()
-            .fold("0x".to_owned(), |text, byte| text + &format!("{byte:02x}"))
-    };
-    str::from_utf8(key).map_or_else(|_| hex().into(), Into::into)
 }
 
 fn to_millis(times: &ArrayRef, format: &TimeFormat) -> Result<Vec<Option<Time>>> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{DAWN, NEVER, Time, millis};
 
 /// How many bytes the partitions may read, together, past what the next batch needs.
-const LEAD_BYTES: usize = 64 << 20;
+const LEAD_BYTES: usize = 16 << 20;
 /// The least share of that for one partition.
 const LEAST_LEAD_BYTES: usize = 256 << 10;
 

@@ -143,7 +143,7 @@ impl<K: Key> Interner<K> {
         hashes
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn intern_hashed(&mut self, hash: u32, key: impl Probe<K>) -> u32 {
         let mask = self.buckets.len() - 1;
         let mut at = hash as usize & mask;
@@ -159,6 +159,7 @@ impl<K: Key> Interner<K> {
         }
     }
 
+    #[inline(never)]
     fn insert(&mut self, at: usize, hash: u32, key: K) -> u32 {
         let slot = self.free.pop().unwrap_or_else(|| {
             self.keys.push(None);
