@@ -18,7 +18,7 @@ use crate::time::Time;
 use crate::{Error, Result};
 
 /// How many records all partitions may prefetch together, and how many bytes.
-const PREFETCH: (usize, usize) = (40_000, 8 << 20);
+const PREFETCH: (usize, usize) = (20_000, 8 << 20);
 /// Listing every topic is heavy on a large cluster, so a pattern is matched only this often.
 const SURVEYS_PER_LISTING: u32 = 5;
 
