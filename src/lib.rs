@@ -65,6 +65,10 @@ pub mod testing;
 mod time;
 mod window;
 
+// Linking it is what replaces `malloc`.
+#[cfg(feature = "mimalloc")]
+use mimalloc as _;
+
 pub use connectors::{FileFormat, FileSink, FileSource, KafkaSink, KafkaSource, Start};
 pub use dstream::{
     Broadcast, DStream, Data, Envelope, Fallible, Feed, KafkaRecord, KeyData, Rdd, Rows, State,

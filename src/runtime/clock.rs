@@ -21,8 +21,6 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// With this many records unread, latency is moot. Steps then grow, and their fixed costs fade.
 const BACKLOG_RECORDS: u64 = 100_000;
 const BACKLOG_STEP: Duration = Duration::from_millis(250);
-/// How often freed memory goes back to the system. Left alone, it grows to as much as is in use.
-const PURGE_EVERY: Duration = Duration::from_millis(100);
 /// How long a job that was told to stop may get nowhere.
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
 /// Without a checkpoint, how long a job that was told to stop goes on closing windows.
@@ -86,7 +84,6 @@ pub(super) struct Clock {
     steps: u64,
     /// The wall clock's batch, and the instant, at the last tick.
     last_tick: (Time, Instant),
-    last_purge: Instant,
     /// Since when a step has been called for.
     ready: Option<Instant>,
     /// When to give up waiting.
@@ -114,7 +111,6 @@ impl Clock {
             drains,
             is_stepping: false,
             steps: 0,
-            last_purge: Instant::now(),
             last_tick: (
                 floor(wiring.wall_clock.now(), wiring.plan.interval),
                 Instant::now(),
@@ -294,11 +290,6 @@ impl Clock {
         let (wiring, began) = (&self.wiring, Instant::now());
         let ready = self.ready.take().unwrap_or(began);
         wiring.metrics.record(Latency::TickDelay, began - ready);
-        if began - self.last_purge > PURGE_EVERY {
-            self.last_purge = began;
-            #[cfg(feature = "mimalloc")]
-            mimalloc::collect(true);
-        }
         let tick = Arc::new(Tick {
             step: self.schedule.begin_step(),
             partitions: self.partitions.len(),

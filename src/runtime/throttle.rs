@@ -13,7 +13,7 @@ use crate::engine::Waker;
 /// The credit of each worker: how many bytes of chunks may wait for it.
 const WORKER_BYTES: usize = 2 << 20;
 /// A step is full once its workers have sent this much. At twice this, reading waits for the tick.
-const STEP_BYTES: usize = 2 << 20;
+const STEP_BYTES: usize = 8 << 20;
 /// Reading and ticking wait while a sink has this much output to catch up on.
 const BACKLOG_BYTES: u64 = 64 << 20;
 /// Under arrival time, what an open batch may hold: this much per second of its length, within bounds.
