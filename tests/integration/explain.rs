@@ -71,6 +71,28 @@ fn each_stream_says_what_runs_when_and_whether_a_slide_is_incremental() {
 }
 
 #[test]
+fn having_tests_only_the_groups_that_changed_unless_it_reads_the_window() {
+    let mut job = Job::over_file(&[]);
+    let cases = [
+        ("steady", "count(*) > 3", true),
+        ("timed", "max(ts) > window_start()", false),
+    ];
+    for (name, having, _) in cases {
+        let sql = format!("SELECT item FROM events GROUP BY item HAVING {having}");
+        add_stream(&mut job, name, json!({"window": "1m", "sql": sql}));
+    }
+    let lines = explain(&job);
+    for (name, _, follows_changes) in cases {
+        let work = entry(&lines, name, "each slide:");
+        assert_eq!(
+            work.contains("groups that changed"),
+            follows_changes,
+            "{lines:#?}"
+        );
+    }
+}
+
+#[test]
 fn each_sink_states_its_guarantee() {
     let job = Job::over_file(&[]).totals(4, 2).console_sink().file_sink();
     let lines = explain(&job);

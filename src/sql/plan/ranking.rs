@@ -1,8 +1,10 @@
-//! Spots a top-N above an aggregate, overall or for each partition.
+//! Spots what makes few groups matter: a top-N, overall or for each partition, or HAVING.
 
 use datafusion::common::{DFSchema, DFSchemaRef, Result, ScalarValue};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr};
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, lit,
+};
 
 use super::Planner;
 use super::stretch::{Stretch, looks_elsewhere};
@@ -84,11 +86,39 @@ impl Planner<'_> {
         groups: &DFSchemaRef,
         above: &[&LogicalPlan],
     ) -> Result<Option<Ranking>> {
-        let Some((first, partition, wanted)) = top(input, above).filter(|_| input.is_simple) else {
+        match top(input, above) {
+            Some((first, partition, wanted)) => {
+                self.rank_by(input, groups, &first, &partition, Some(wanted))
+            }
+            None => Ok(None),
+        }
+    }
+
+    /// How to tell, from changes alone, which of `groups` pass the filters of `input`, if it has any.
+    pub(super) fn sieve(
+        &self,
+        input: &Stretch<'_>,
+        groups: &DFSchemaRef,
+    ) -> Result<Option<Ranking>> {
+        if input.filters.is_empty() {
             return Ok(None);
-        };
+        }
+        self.rank_by(input, groups, &lit(0_i64).sort(true, false), &[], None)
+    }
+
+    fn rank_by(
+        &self,
+        input: &Stretch<'_>,
+        groups: &DFSchemaRef,
+        first: &SortExpr,
+        partition: &[Expr],
+        wanted: Option<usize>,
+    ) -> Result<Option<Ranking>> {
+        if !input.is_simple {
+            return Ok(None);
+        }
         let mut keys = std::iter::once(&first.expr)
-            .chain(&partition)
+            .chain(partition)
             .map(|key| input.meaning(key))
             .collect::<Result<Vec<_>>>()?;
         // A window time parts no rows of one window.
@@ -127,7 +157,7 @@ impl Planner<'_> {
             steps,
             reads,
             plain: plains.remove(0),
-            options: sort_options(&first),
+            options: sort_options(first),
             partition: plains,
             wanted,
         }))

@@ -10,6 +10,7 @@ use super::{Core, Explanation, Feed, Handover, Needs, Planner, Split, joins};
 use crate::engine::Definition;
 use crate::sql::eval::grouping::Output;
 use crate::sql::functions::needs_window;
+use crate::sql::stages::Ranking;
 
 /// What the ring holds, before it is known how that is handed over.
 struct Base<'a> {
@@ -249,10 +250,14 @@ impl<'a> Planner<'a> {
         };
         let rollup = rollup
             .filter(|rollup| !rollup.inputs.is_empty() && rollup.inputs.iter().all(is_steady));
-        let ranking = if is_grouped && !is_one_group {
-            self.ranking(&stretch, spine[0].schema(), above)?
+        let (ranking, sieve) = if is_grouped && !is_one_group {
+            let groups = spine[0].schema();
+            (
+                self.ranking(&stretch, groups, above)?,
+                self.sieve(&stretch, groups)?,
+            )
         } else {
-            None
+            (None, None)
         };
         let steady: Vec<bool> = stretch
             .meanings
@@ -270,10 +275,15 @@ impl<'a> Planner<'a> {
                 Handover::Changes(vec![true; rollup.inputs.len()]),
                 Some(rollup.grouping),
             )
-        } else if let Some(ranking) = ranking {
+        } else if let Some(
+            ranking @ Ranking {
+                wanted: Some(wanted),
+                ..
+            },
+        ) = ranking
+        {
             notes.push(format!(
-                "keep the first {} up to date from the groups that changed",
-                ranking.wanted
+                "keep the first {wanted} up to date from the groups that changed"
             ));
             (stretch.finish(), Handover::Leaders(ranking), None)
         } else if needs.only_changes
@@ -284,6 +294,9 @@ impl<'a> Planner<'a> {
         {
             notes.push("compare the rows that changed with what they were".to_owned());
             (stretch.finish(), Handover::Changes(steady), None)
+        } else if let Some(sieve) = sieve {
+            notes.push("test only the groups that changed".to_owned());
+            (stretch.finish(), Handover::Leaders(sieve), None)
         } else {
             (stretch.finish(), Handover::Whole, None)
         };
@@ -291,7 +304,11 @@ impl<'a> Planner<'a> {
         let is_cheap = |node: &&&LogicalPlan| {
             self.row_wise_input(node).is_some() || matches!(node, LogicalPlan::Sort(_))
         };
-        let reads_all = matches!(handover, Handover::Whole) && !is_one_group;
+        let reads_all = !is_one_group
+            && matches!(
+                handover,
+                Handover::Whole | Handover::Leaders(Ranking { wanted: None, .. })
+            );
         let what = if is_grouped { "groups" } else { "pairs" };
         let why_not = match above
             .iter()

@@ -1,10 +1,11 @@
-//! Keeps the groups that can be among the first N up to date from those that changed.
+//! Keeps the groups that pass HAVING, and can be among the first N, up to date from those that changed.
 
 use std::collections::BTreeSet;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch};
 use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::util::bit_iterator::BitIndexU32Iterator;
 use datafusion::common::Result;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -21,10 +22,13 @@ pub(in crate::sql) struct Ranking {
     pub plain: Plain,
     pub options: SortOptions,
     pub partition: Vec<Plain>,
-    pub wanted: usize,
+    /// How many of each partition. `None` is all that HAVING lets through.
+    pub wanted: Option<usize>,
 }
 
 enum Race {
+    /// A bit for each slot that passes.
+    Open(BooleanBufferBuilder),
     Overall(Leaders),
     ByPartition(Standings),
 }
@@ -38,9 +42,10 @@ pub(super) struct Contest {
 
 impl Contest {
     pub fn new(ranking: &Ranking) -> Self {
-        let race = match ranking.partition[..] {
-            [] => Race::Overall(Leaders::new(ranking.wanted)),
-            _ => Race::ByPartition(Standings::new(ranking.wanted)),
+        let race = match (ranking.wanted, &ranking.partition[..]) {
+            (None, _) => Race::Open(BooleanBufferBuilder::new(0)),
+            (Some(wanted), []) => Race::Overall(Leaders::new(wanted)),
+            (Some(wanted), _) => Race::ByPartition(Standings::new(wanted)),
         };
         Self {
             race,
@@ -68,6 +73,16 @@ impl Contest {
         };
         let ranked = keys.origins.iter().map(sound).zip(ranks);
         match &mut self.race {
+            Race::Open(passing) => {
+                let end = changed.iter().max().map_or(0, |slot| *slot as usize + 1);
+                passing.resize(end.max(passing.len()));
+                for slot in changed {
+                    passing.set_bit(*slot as usize, false);
+                }
+                for slot in ranked.filter_map(|(slot, _)| slot) {
+                    passing.set_bit(slot as usize, true);
+                }
+            }
             Race::Overall(leaders) => {
                 changed.iter().for_each(|slot| leaders.rank(*slot, None));
                 ranked.for_each(|(slot, rank)| {
@@ -99,6 +114,9 @@ impl Contest {
 
     pub fn candidates(&mut self) -> Vec<u32> {
         let mut slots = match &mut self.race {
+            Race::Open(passing) => {
+                BitIndexU32Iterator::new(passing.as_slice(), 0, passing.len()).collect()
+            }
             Race::Overall(leaders) => leaders.candidates(),
             Race::ByPartition(standings) => standings.candidates(),
         };

@@ -167,6 +167,11 @@ pub fn plain_aggregates(random: &mut Rng) -> Vec<Query> {
     vec![
         grouped(random, &[PLAIN, PLAIN, PLAIN], ""),
         grouped(random, &[PLAIN], having),
+        grouped(
+            random,
+            &[PLAIN],
+            "HAVING max(amount) < 16 OR min(amount) > 3",
+        ),
         global(random, &[PLAIN, PLAIN]),
         Query::new(format!("SELECT @ * FROM {}", scores(random))).maybe_unbounded(),
     ]
