@@ -250,15 +250,7 @@ impl<'a> Planner<'a> {
         };
         let rollup = rollup
             .filter(|rollup| !rollup.inputs.is_empty() && rollup.inputs.iter().all(is_steady));
-        let (ranking, sieve) = if is_grouped && !is_one_group {
-            let groups = spine[0].schema();
-            (
-                self.ranking(&stretch, groups, above)?,
-                self.sieve(&stretch, groups)?,
-            )
-        } else {
-            (None, None)
-        };
+        let (has_keys, groups) = (is_grouped && !is_one_group, spine[0].schema());
         let steady: Vec<bool> = stretch
             .meanings
             .iter()
@@ -275,12 +267,9 @@ impl<'a> Planner<'a> {
                 Handover::Changes(vec![true; rollup.inputs.len()]),
                 Some(rollup.grouping),
             )
-        } else if let Some(
-            ranking @ Ranking {
-                wanted: Some(wanted),
-                ..
-            },
-        ) = ranking
+        } else if has_keys
+            && let Some(ranking) = self.ranking(&stretch, groups, above)?
+            && let Some(wanted) = ranking.wanted
         {
             notes.push(format!(
                 "keep the first {wanted} up to date from the groups that changed"
@@ -294,7 +283,7 @@ impl<'a> Planner<'a> {
         {
             notes.push("compare the rows that changed with what they were".to_owned());
             (stretch.finish(), Handover::Changes(steady), None)
-        } else if let Some(sieve) = sieve {
+        } else if has_keys && let Some(sieve) = self.sieve(&stretch, groups)? {
             notes.push("test only the groups that changed".to_owned());
             (stretch.finish(), Handover::Leaders(sieve), None)
         } else {

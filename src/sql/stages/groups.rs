@@ -116,6 +116,12 @@ fn steps(stream: &Stream) -> &Steps {
     stream.split.steps.as_ref().expect("groups have steps")
 }
 
+/// Those of the `changed` slots whose groups have not left the window.
+fn still_held<K: RowKey>(store: &KeyedStore<K>, changed: &[u32]) -> Vec<u32> {
+    let is_held = |slot: &u32| store.key(*slot).is_some();
+    changed.iter().copied().filter(is_held).collect()
+}
+
 /// The result rows of the groups in `slots`, and the slot of each.
 fn read<K: RowKey>(
     stream: &Stream,
@@ -157,12 +163,7 @@ impl EmitGroups {
         let contest = self
             .contest
             .insert(kept.unwrap_or_else(|| Contest::new(ranking)));
-        let held: Vec<u32> = changes
-            .slots
-            .iter()
-            .copied()
-            .filter(|slot| store.key(*slot).is_some())
-            .collect();
+        let held = still_held(store, &changes.slots);
         let (groups, overflows) = stream
             .grouping()
             .read(store, Some(&held), |column| ranking.reads[column])?;
@@ -197,12 +198,7 @@ impl EmitGroups {
             );
             changes.slots = store.slots().collect();
         }
-        let held: Vec<u32> = changes
-            .slots
-            .iter()
-            .copied()
-            .filter(|slot| store.key(*slot).is_some())
-            .collect();
+        let held = still_held(store, &changes.slots);
         let (rows, slots) = read(stream, store, &held, reject)?;
         let columns: Vec<_> = rows
             .columns()
