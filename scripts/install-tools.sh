@@ -66,6 +66,7 @@ has make || missing+=(make)
 # Building OpenSSL needs modules that a minimal Perl lacks.
 perl -MFindBin -MIPC::Cmd -e 1 2>/dev/null || missing+=(perl)
 has ps || missing+=(procps)
+has openssl || missing+=(openssl)
 
 if [[ ${1:-} == --lint ]]; then
     has shellcheck || missing+=(shellcheck)

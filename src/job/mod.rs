@@ -1,6 +1,7 @@
 //! Job files to a graph. `docs/job-files.md` is the reference.
 
 mod formats;
+mod kafka_sink;
 mod loaders;
 mod order;
 mod sinks;

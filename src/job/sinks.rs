@@ -5,10 +5,9 @@ use std::rc::Rc;
 use bytesize::ByteSize;
 
 use super::order::Planned;
-use super::sources::{check_topic, cluster};
 use super::streams::{Clock, Declared, Shape, Understood};
-use super::{is_same, named, not_yet};
-use crate::connectors::{FileFormat, FileSink, KafkaSink};
+use super::{is_same, kafka_sink, named, not_yet};
+use crate::connectors::{FileFormat, FileSink};
 use crate::engine::{DEAD_LETTERS, Encoding, Graph, Sink};
 use crate::format::{Form, Mode, Outlet};
 use crate::runtime::{Section, Settings, did_you_mean};
@@ -62,7 +61,7 @@ pub(super) fn read<'a>(
         };
         let (store, form) = match kind {
             Kind::File => stored(file(&section, FileSink::new, None)),
-            Kind::Kafka => stored(kafka(&section)),
+            Kind::Kafka => stored(kafka_sink::read(&section)),
             _ => (None, console(&section)),
         };
         let sink = graph.add_sink(name, store);
@@ -199,19 +198,6 @@ fn file(
     Some(Box::new(sink.escape_formulas(escapes.unwrap_or(true))))
 }
 
-fn kafka(section: &Section<'_>) -> Option<Box<dyn Sink>> {
-    let (brokers, properties) = cluster(section);
-    let is_csv = section.choice("format", &[("json", false), ("csv", true)]) == Some(true);
-    let topic = section.require("topic", "\"results\"").text("topic")?;
-    check_topic(section, "topic", &topic);
-    let sink = properties
-        .into_iter()
-        .fold(KafkaSink::new(brokers?, topic), |sink, (key, value)| {
-            sink.property(key, value)
-        });
-    Some(Box::new(if is_csv { sink.csv() } else { sink }))
-}
-
 const MODES: [(&str, Mode); 3] = [
     ("append", Mode::Append),
     ("upsert", Mode::Upsert),
@@ -300,7 +286,7 @@ fn dead_letters(root: &Section<'_>, settings: &Settings) -> Option<Box<dyn Sink>
             Settings::dead_letter_sink,
             Some(&settings.dead_letters),
         ),
-        Kind::Kafka => kafka(&section),
+        Kind::Kafka => kafka_sink::read(&section),
         _ => {
             section.choice("format", &[("json", ())]);
             None

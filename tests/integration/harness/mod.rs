@@ -1,6 +1,8 @@
 //! What the tests share: jobs, processes, brokers, workloads and the naive reference.
 
 mod broker;
+#[allow(dead_code)]
+mod certificates;
 mod job;
 mod load;
 mod output_files;
@@ -14,6 +16,8 @@ mod workload;
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, PrivateBroker, UnusedAddress, kafka_script};
+#[allow(unused_imports)]
+pub use certificates::{Certificates, Identity};
 pub use job::{COPY_SQL, Job, TOTALS_SQL, panewise};
 pub use load::under_load;
 pub use output_files::OutputFolder;
