@@ -1,10 +1,14 @@
 //! Sources and sinks.
 
+#[allow(dead_code)]
+pub(crate) mod address;
 pub(crate) mod console;
 mod file;
 mod kafka;
 #[cfg(feature = "sql")]
 pub(crate) mod table;
+#[allow(dead_code)]
+pub(crate) mod tls;
 
 pub use file::{FileFormat, FileSink, FileSource};
 #[cfg(feature = "sql")]
