@@ -33,6 +33,8 @@ struct Track {
     /// Whether the timeline ends, with every window fired, once its partitions have finished.
     drains: bool,
     frontier: Frontier,
+    /// The watermark that the last run reached.
+    resumed_at: Time,
     /// How far the last step could have closed.
     last_target: Time,
     /// When an operator is next due, as of the last step.
@@ -119,6 +121,7 @@ impl Schedule {
                     closed,
                     ended: false,
                 },
+                resumed_at: watermark,
                 last_target: closed,
                 due: None,
                 longest_stride: if stages.clone().any(|s| plan.stages[s].one_slide_a_step) {
@@ -222,12 +225,13 @@ impl Schedule {
         }
     }
 
-    /// Whether the batch that is open at `now` has records under arrival time.
+    /// Whether the batch that is open at `now` may have records under arrival time, of this run or
+    /// of the one before.
     pub fn has_open_arrivals(&self, now: Time) -> bool {
         let began = floor(now, self.plan.interval);
-        self.tracks
-            .iter()
-            .any(|track| !track.event_time && track.timeline.lock().has_heard_since(began))
+        let mut tracks = self.tracks.iter().filter(|track| !track.event_time);
+        tracks
+            .any(|track| track.resumed_at >= began || track.timeline.lock().has_heard_since(began))
     }
 
     /// Whether a step would close a batch, or bring a drain nearer to its end.

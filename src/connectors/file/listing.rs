@@ -61,10 +61,18 @@ pub(crate) fn list_existing(path: &Path) -> Result<Vec<Listed>> {
 
 /// The files at `path`, which is a file, a folder or a glob, in order of their names.
 pub(super) fn list(path: &Path) -> Result<Vec<Listed>> {
-    let mut fixed = path.ancestors().skip(usize::from(!path.is_dir()));
+    // One look decides what the path is, as it may be created meanwhile.
+    let is_folder = match path.metadata() {
+        Ok(metadata) => metadata.is_dir(),
+        Err(error) if error.kind() == ErrorKind::NotFound && !is_pattern(path) => {
+            return Ok(Vec::new());
+        }
+        Err(_) => false,
+    };
+    let mut fixed = path.ancestors().skip(usize::from(!is_folder));
     let root = fixed.find(|path| !is_pattern(path));
     let root = root.unwrap_or(Path::new(""));
-    let paths = if path.is_dir() {
+    let paths = if is_folder {
         in_folder(path)?
     } else if is_pattern(path) {
         matching(path, root)?
