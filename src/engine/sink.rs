@@ -24,6 +24,12 @@ pub trait Sink: Send + 'static {
         true
     }
 
+    /// Ends whatever an earlier run left unfinished in the store. A job's start calls this on
+    /// every sink before it opens any, so that none waits for another's leftovers.
+    fn fence(&mut self, _opening: &SinkOpening) -> Result<()> {
+        Ok(())
+    }
+
     /// Connects, and returns the sequence of the last step committed in this life, or 0.
     fn open(&mut self, opening: &SinkOpening) -> Result<u64>;
 

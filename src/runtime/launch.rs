@@ -52,7 +52,7 @@ impl Launch<'_> {
             sources: nodes,
             connectors: mut sources,
             stages,
-            sinks,
+            mut sinks,
         } = graph;
         let interval = millis(settings.batch_interval);
         let plan = Arc::new(Plan::new(
@@ -88,6 +88,13 @@ impl Launch<'_> {
             opened.extend(partitions.into_iter().map(|partition| (index, partition)));
         }
 
+        for (index, node) in sinks.iter_mut().enumerate() {
+            if let Some(sink) = &mut node.store {
+                let opening = recovery.sink_opening(&settings.name, index);
+                let name = format!("sink `{}`", node.name);
+                persist(&name, wait_out, || sink.fence(&opening))?;
+            }
+        }
         // Every sink is heard before the journal grows, or one that is ahead could go unnoticed.
         let mut deliveries = Vec::new();
         for (index, node) in sinks.into_iter().enumerate() {

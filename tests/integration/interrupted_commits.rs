@@ -51,6 +51,29 @@ fn a_kill_in_mid_transaction_and_a_restart_at_once() {
 }
 
 #[test]
+fn no_sink_waits_for_a_transaction_that_another_sink_of_its_job_left_open() {
+    // Its own broker, as the open transaction would hold up every other test's start.
+    let broker = PrivateBroker::start();
+    let (input, first, second) = (Topic::new(1), broker.topic(1), broker.topic(1));
+    let job = copy_job(&input, &first)
+        .with("sinks.second", second.sink_keys())
+        .with("sinks.second.from", "results")
+        .with(
+            "sinks.second.properties",
+            json!({"transaction.timeout.ms": "900000"}),
+        );
+    let sent = under_load(&input, || {
+        let process = job.start();
+        freeze_in_transaction(&process, &second);
+        process.kill();
+    });
+    job.drain();
+    for output in [first, second] {
+        assert_same_rows(&output.rows(), &reference::copies(&sent.events));
+    }
+}
+
+#[test]
 fn a_kill_in_mid_transaction_and_a_restart_after_it_has_expired() {
     let output = Topic::new(1);
     check_written_once(&output, |_, process| {

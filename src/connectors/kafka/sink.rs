@@ -38,6 +38,8 @@ pub struct KafkaSink {
     /// refuses whole batches, so this shrinks until they fit or a bad message travels alone.
     burst: usize,
     opening: SinkOpening,
+    /// A session that has fenced off the earlier ones, and has yet to read its id.
+    fenced: Option<Session>,
     session: Option<Session>,
 }
 
@@ -82,6 +84,7 @@ impl KafkaSink {
             encoding: Encoding::Json,
             burst: usize::MAX,
             opening: SinkOpening::default(),
+            fenced: None,
             session: None,
         }
     }
@@ -198,19 +201,31 @@ impl KafkaSink {
         Ok(std::mem::take(&mut producer.context().failed.lock()))
     }
 
+    fn start_session(&self) -> Result<Session> {
+        let SinkOpening {
+            job, name, life, ..
+        } = &self.opening;
+        let transactional_id = format!("panewise/{job}/{name}");
+        Ok(Session {
+            producer: self.start_producer(&transactional_id)?,
+            key: format!("{transactional_id}/{life:016x}"),
+        })
+    }
+
     /// Fences off earlier producers, and reads the id of the last step.
-    fn connect(&self, opening: &SinkOpening) -> Result<(Session, u64)> {
+    fn connect(&mut self) -> Result<(Session, u64)> {
         let fixed = [
             ("isolation.level", "read_uncommitted"),
             ("allow.auto.create.topics", "false"),
         ];
         let scout: KafkaConsumer = self.cluster.connect(&[], &fixed, Listener::default())?;
+        let session = match self.fenced.take() {
+            Some(session) => session,
+            None => self.start_session()?,
+        };
         step_ids::ensure_topic(&self.cluster, &scout)?;
-        let transactional_id = format!("panewise/{}/{}", opening.job, opening.name);
-        let producer = self.start_producer(&transactional_id)?;
-        let key = format!("{transactional_id}/{:016x}", opening.life);
-        let sequence = step_ids::read(&self.cluster, &scout, &opening.job, &key)?;
-        Ok((Session { producer, key }, sequence))
+        let sequence = step_ids::read(&self.cluster, &scout, &self.opening.job, &session.key)?;
+        Ok((session, sequence))
     }
 
     /// Commits, and returns nothing. Or leaves the transaction open, and returns the messages in
@@ -303,9 +318,15 @@ impl Sink for KafkaSink {
         self.encoding
     }
 
+    fn fence(&mut self, opening: &SinkOpening) -> Result<()> {
+        self.opening = opening.clone();
+        self.fenced = Some(self.start_session()?);
+        Ok(())
+    }
+
     fn open(&mut self, opening: &SinkOpening) -> Result<u64> {
         (self.session, self.opening) = (None, opening.clone());
-        let (session, sequence) = self.connect(opening)?;
+        let (session, sequence) = self.connect()?;
         self.session = Some(session);
         Ok(sequence)
     }
@@ -314,7 +335,7 @@ impl Sink for KafkaSink {
         loop {
             let session = match self.session.take() {
                 Some(session) => session,
-                None => match self.connect(&self.opening)? {
+                None => match self.connect()? {
                     (session, sequence) if sequence == commit.previous => session,
                     _ => return Err(Error::outage("another commit came first")),
                 },

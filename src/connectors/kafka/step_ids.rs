@@ -106,7 +106,8 @@ pub(super) fn read(
         if last_progress.elapsed() > STALL {
             let brokers = &cluster.brokers;
             return Err(Error::Outage(format!(
-                "`{TOPIC}` at {brokers} cannot be read to its end; another job's transaction may be open"
+                "`{TOPIC}` at {brokers} cannot be read to its end; another job's transaction may be \
+                 open. If this lasts, look for a hanging one with kafka-transactions.sh find-hanging"
             )));
         }
     }
