@@ -133,6 +133,8 @@ rootLogger.level=WARN
 rootLogger.appenderRef.out.ref=out
 logger.ready.name=kafka.server.KafkaRaftServer
 logger.ready.level=INFO
+logger.fenced.name=org.apache.kafka.controller.ReplicationControlManager
+logger.fenced.level=INFO
 PROPERTIES
 }
 
@@ -150,7 +152,7 @@ running_pid() {
     pid=$(cat "$state/pid" 2>/dev/null) && is_broker "$pid" && echo "$pid"
 }
 
-launch() {
+prepare() {
     fetch_jars
     mkdir -p "$state"
     write_configuration
@@ -162,23 +164,24 @@ launch() {
             --config "$state/server.properties" >"$state/broker.log" 2>&1 ||
             fail "could not format $state/data: $(tail -n 20 "$state/broker.log")"
     fi
+}
+
+# Starts the JVM, with these overrides of its properties.
+spawn() {
     local options
     read -r -a options <<<"-Xms128m -Xmx512m -XX:+UseSerialGC ${KAFKA_JAVA_OPTIONS:-}"
     # Emptied here, so that the last run's "started" line is gone before anyone looks for it.
     : >"$state/broker.log"
     nohup java "${options[@]}" -Dlog4j2.configurationFile="$state/log4j2.properties" \
-        -cp "$jars/*" kafka.Kafka "$state/server.properties" \
+        -cp "$jars/*" kafka.Kafka "$state/server.properties" "${@/#/--override=}" \
         </dev/null >>"$state/broker.log" 2>&1 &
     echo $! >"$state/pid"
 }
 
-start() {
-    require java
-    require ps
-    running_pid >/dev/null || launch
+wait_for_log() {
     local pid deadline=$((SECONDS + start_deadline_seconds))
     pid=$(cat "$state/pid")
-    until grep -q 'Kafka Server started' "$state/broker.log"; do
+    until grep -q "$1" "$state/broker.log"; do
         if ! kill -0 "$pid" 2>/dev/null || ((SECONDS > deadline)); then
             end_broker
             grep -v '^[[:space:]]' "$state/broker.log" | tail -n 20 >&2
@@ -187,6 +190,31 @@ start() {
         fi
         sleep 0.1
     done
+}
+
+# A killed node would come back as the leader that it was, and lose that role when its old session
+# ends. Kafka 4.4 drops the markers of a transaction that it is finishing at that moment, which then
+# hangs for good. So the controller first runs alone, and ends the old session.
+fence_killed_broker() {
+    rm "$state/data/.unfenced"
+    spawn process.roles=controller "listeners=CONTROLLER://127.0.0.1:$controller_port" \
+        "advertised.listeners=CONTROLLER://127.0.0.1:$controller_port" \
+        broker.session.timeout.ms=100 controller.quorum.append.linger.ms=0
+    wait_for_log 'Fencing broker 1'
+    # Asked rather than killed, so that it stores what it decided.
+    end_broker TERM
+}
+
+start() {
+    require java
+    require ps
+    if ! running_pid >/dev/null; then
+        prepare
+        if [[ -f $state/data/.unfenced ]]; then fence_killed_broker; fi
+        spawn
+    fi
+    wait_for_log 'Kafka Server started'
+    touch "$state/data/.unfenced"
     echo "$address"
 }
 
@@ -195,7 +223,7 @@ start() {
 end_broker() {
     local pid
     if pid=$(running_pid); then
-        kill -KILL "$pid"
+        kill "-${1:-KILL}" "$pid"
         # Its ports are free only once its last thread has gone. A zombie has just one left.
         until [[ $(ps -o stat= -p "$pid" || echo Z) =~ ^[[:space:]]*Z[^l]*$ ]]; do
             sleep 0.05
