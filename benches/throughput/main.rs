@@ -1,18 +1,28 @@
 //! Events per CPU-second from a real Kafka broker, beside a bare loop that does the least possible.
 //!
-//! `cargo bench --bench throughput -- [words] [hot] [hot-long] [restore]`. `docs/performance.md`
+//! `cargo bench --bench throughput -- [words] [ads] [hot] [hot-long] [restore] [wide] [scaling]`. `docs/performance.md`
 //! has the method. `BENCH_RUNS` sets the number of runs.
+//!
+//! The benchmark of peers calls it too: `fill WORKLOAD EVENTS` prints the name of a topic that
+//! holds them, `print WORKLOAD EVENTS` and `print campaigns` write them out, and `child PROGRAM`
+//! runs a floor or a typed job.
 
+mod events;
 mod programs;
 mod restore;
+mod scaling;
+mod topic;
 mod usage;
+mod wide;
 mod workload;
 
+use std::io::{BufWriter, Write};
 use std::process::Command;
 
+use events::{EVENTS_PER_SECOND, campaigns_csv};
 use tempfile::TempDir;
 use usage::{Usage, measure};
-use workload::{EVENTS_PER_SECOND, Workload};
+use workload::Workload;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -38,9 +48,11 @@ impl Setup {
         let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let (job, window) = match workload {
             Workload::Words => (include_str!("jobs/words.toml"), 4),
+            Workload::Ads => (include_str!("jobs/ads.toml"), 10),
             Workload::Hot(window) => (include_str!("jobs/hot.toml"), window),
         };
         std::fs::write(folder.path().join("job.toml"), job).unwrap();
+        std::fs::write(folder.path().join("campaigns.csv"), campaigns_csv()).unwrap();
         Self {
             folder,
             variables: [
@@ -62,28 +74,30 @@ impl Setup {
             ),
         };
         let mut command = Command::new(path);
-        command
-            .args(arguments)
-            .current_dir(&self.folder)
-            .envs(self.variables.clone())
-            .env("RUST_LOG", "warn");
+        self.surround(command.args(arguments));
         command
     }
 
+    /// Gives `command` the folder and the variables.
+    fn surround<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command
+            .current_dir(&self.folder)
+            .envs(self.variables.clone())
+            .env("RUST_LOG", "warn")
+    }
+
+    fn files(&self) -> impl Iterator<Item = std::path::PathBuf> {
+        let files = self.folder.path().join("results").read_dir().unwrap();
+        files.map(|file| file.unwrap().path())
+    }
+
     fn results(&self) -> impl Iterator<Item = serde_json::Value> {
-        let files = self
-            .folder
-            .path()
-            .join("results")
-            .read_dir()
-            .unwrap()
-            .flatten();
         let rows = |text: String| {
-            text.lines()
-                .map(|line| serde_json::from_str(line).unwrap())
-                .collect::<Vec<_>>()
+            let rows = text.lines().map(|line| serde_json::from_str(line).unwrap());
+            rows.collect::<Vec<_>>()
         };
-        files.flat_map(move |file| rows(std::fs::read_to_string(file.path()).unwrap()))
+        self.files()
+            .flat_map(move |file| rows(std::fs::read_to_string(file).unwrap()))
     }
 }
 
@@ -178,10 +192,22 @@ fn main() {
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
         .collect();
-    if let [first, program] = &chosen[..]
-        && first == "child"
-    {
-        return programs::run(program);
+    match Vec::from_iter(chosen.iter().map(String::as_str))[..] {
+        ["child", program] => return programs::run(program),
+        ["fill", name, events] => {
+            let topic = Workload::named(name).topic(&brokers(), events.parse().unwrap());
+            return println!("{topic}");
+        }
+        ["print", "campaigns"] => return print!("{}", campaigns_csv()),
+        ["print", name, events] => {
+            let mut out = BufWriter::new(std::io::stdout().lock());
+            let mut records = Workload::named(name)
+                .records()
+                .take(events.parse().unwrap());
+            let written = records.try_for_each(|record| writeln!(out, "{record}"));
+            return written.and_then(|()| out.flush()).unwrap();
+        }
+        _ => {}
     }
     let is_chosen = |name: &str, by_default| {
         if chosen.is_empty() {
@@ -196,15 +222,19 @@ fn main() {
         "| workload | program | M events per CPU-second | of the floor | M events per second | peak MiB |"
     );
     println!("| --- | --- | --- | --- | --- | --- |");
-    if is_chosen("words", true) {
-        let typed = Program::Typed("words-typed");
+    for (name, floor, typed) in [
+        ("words", "words-floor", "words-typed"),
+        ("ads", "ads-floor", "ads-typed"),
+    ] {
         let programs = [
-            (Program::Floor("words-floor"), false),
-            (typed, true),
-            (typed, false),
+            (Program::Floor(floor), false),
+            (Program::Typed(typed), true),
             (Program::JobFile, true),
+            (Program::JobFile, false),
         ];
-        compare(&brokers, runs, "words", Workload::Words, 200, &programs);
+        if is_chosen(name, true) {
+            compare(&brokers, runs, name, Workload::named(name), 200, &programs);
+        }
     }
     let programs = [
         (Program::Floor("hot-floor"), false),
@@ -223,6 +253,12 @@ fn main() {
             1200,
             &programs,
         );
+    }
+    if is_chosen("wide", false) {
+        wide::run(&brokers, runs, &chosen);
+    }
+    if is_chosen("scaling", false) {
+        scaling::run(&brokers, runs);
     }
     if is_chosen("restore", false) {
         restore::run(&brokers, runs);

@@ -7,7 +7,8 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Instant;
 
-use crate::workload::{EVENTS_PER_SECOND, Workload};
+use crate::events::{EVENTS_PER_SECOND, bids};
+use crate::workload::Workload;
 use crate::{Program, Setup, median};
 
 const WINDOW_SECONDS: i64 = 600;
@@ -55,7 +56,7 @@ pub fn run(brokers: &str, runs: usize) {
         child.wait().unwrap();
         std::fs::remove_dir_all(&journal).unwrap();
 
-        let keys = Workload::keys_of_each_pane(events);
+        let keys = keys_of_each_pane(events);
         let began = Instant::now();
         let bytes = read_all(&saved);
         let mut slots = HashMap::with_hasher(foldhash::fast::RandomState::default());
@@ -80,4 +81,19 @@ fn read_all(folder: &Path) -> usize {
         .flatten()
         .map(|file| black_box(std::fs::read(file.path()).unwrap()).len())
         .sum()
+}
+
+/// The auctions among the first `events` bids, each once for every slide that has it.
+fn keys_of_each_pane(events: u64) -> Vec<i64> {
+    let mut last_slide = vec![u64::MAX; 1_000_001];
+    let slides = (0..events).map(|event| event / (2 * EVENTS_PER_SECOND));
+    let is_first = |(auction, slide): &(u64, u64)| {
+        std::mem::replace(&mut last_slide[*auction as usize], *slide) != *slide
+    };
+    bids()
+        .map(|bid| bid.auction)
+        .zip(slides)
+        .filter(is_first)
+        .map(|(auction, _)| auction as i64)
+        .collect()
 }

@@ -10,20 +10,20 @@ pub struct Usage {
     pub peak_mebibytes: f64,
 }
 
+/// The sum of two times in a process's `stat` file, after `skipped` fields behind its name.
+pub fn stat_seconds(process: &str, skipped: usize) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let fields = stat.rsplit(')').next().unwrap().split_whitespace();
+    let ticks = fields
+        .skip(skipped)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap());
+    ticks.sum::<f64>() / rustix::param::clock_ticks_per_second() as f64
+}
+
 /// The user and system time of all children that have been waited for.
 fn children_cpu_seconds() -> f64 {
-    let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
-    let fields = stat
-        .rsplit(')')
-        .next()
-        .unwrap()
-        .split_whitespace()
-        .skip(13)
-        .take(2);
-    fields
-        .map(|ticks| ticks.parse::<f64>().unwrap())
-        .sum::<f64>()
-        / rustix::param::clock_ticks_per_second() as f64
+    stat_seconds("self", 13)
 }
 
 fn peak_mebibytes(process: u32) -> Option<f64> {
