@@ -23,8 +23,9 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::dialect::{self, Operators, Spellings, Types};
+use super::plan::{look_up_on_arrival, number_distinct_on};
 use super::syntax::{self, Mentions};
-use super::{functions, joins};
+use super::{functions, joins, literals};
 use crate::connectors::table::Table;
 use crate::format::Fields;
 use crate::runtime::did_you_mean;
@@ -390,15 +391,16 @@ impl Catalog {
         if matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
             return Err(not_a_select());
         }
-        let plan = state.optimize(&joins::correct(plan, &mentions)?)?;
-        let plan = joins::look_up_on_arrival(plan, &|plan| self.is_streaming(plan))?;
+        let plan = number_distinct_on(joins::correct(plan, &mentions)?)?;
+        let plan = state.optimize(&plan)?;
+        let plan = look_up_on_arrival(plan, &|plan| self.is_streaming(plan))?;
         let plan = Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(
             plan,
             &state,
             |_, _| {},
         )?;
         plan.apply_with_subqueries(|node| {
-            node.apply_expressions(|expr| expr.apply(check_literals))
+            node.apply_expressions(|expr| expr.apply(|expr| literals::check(&state, expr)))
         })?;
         let names = plan
             .schema()
@@ -480,35 +482,4 @@ fn visible_schema(
             .map(respell)
             .collect::<Vec<_>>(),
     ))
-}
-
-/// Refuses arguments that would fail on every row, or be taken for plain text.
-fn check_literals(expr: &Expr) -> datafusion::common::Result<TreeNodeRecursion> {
-    if let Expr::ScalarFunction(call) = expr {
-        let later_args = call.args.iter().skip(1);
-        for text in later_args.filter_map(|arg| arg.as_literal()?.try_as_str()?) {
-            let takes_time_format = [
-                "to_char",
-                "date_format",
-                "to_date",
-                "to_time",
-                "to_unixtime",
-            ]
-            .contains(&call.name())
-                || call.name().starts_with("to_timestamp");
-            if call.name() == "split" {
-                functions::check_separator(text)?;
-            } else if takes_time_format
-                && !text.contains('%')
-                && text.contains(char::is_alphabetic)
-                && text != "pretty"
-                && text != "ISO8601"
-            {
-                return datafusion::common::plan_err!(
-                    "'{text}' is not a strftime format\nwrite it like '%Y-%m-%d %H:%M:%S'"
-                );
-            }
-        }
-    }
-    Ok(TreeNodeRecursion::Continue)
 }

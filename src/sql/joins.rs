@@ -1,9 +1,9 @@
-//! Corrects DataFusion's plans of joins, and moves lookups to where rows arrive.
+//! Corrects DataFusion's plans of joins.
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, Result, plan_err};
+use datafusion::common::{JoinConstraint, JoinType, NullEquality, Result, plan_err};
 use datafusion::functions::core::expr_fn::coalesce;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
@@ -105,81 +105,4 @@ fn match_copy_for_copy(join: Join) -> Result<LogicalPlan> {
     LogicalPlanBuilder::new(LogicalPlan::Join(join).recompute_schema()?)
         .project(columns)?
         .build()
-}
-
-/// Moves each lookup above a join of two streams down to the side whose columns it needs.
-///
-/// The order of columns changes, so projections must not have been optimized away.
-pub(super) fn look_up_on_arrival(
-    plan: LogicalPlan,
-    is_streaming: &dyn Fn(&LogicalPlan) -> bool,
-) -> Result<LogicalPlan> {
-    let moved = plan.transform_up_with_subqueries(|node| {
-        let node = node.recompute_schema()?;
-        let LogicalPlan::Join(lookup) = &node else {
-            return Ok(Transformed::yes(node));
-        };
-        Ok(Transformed::yes(
-            push_down(lookup, is_streaming)?.unwrap_or(node),
-        ))
-    })?;
-    Ok(moved.data)
-}
-
-fn push_down(
-    lookup: &Join,
-    is_streaming: &dyn Fn(&LogicalPlan) -> bool,
-) -> Result<Option<LogicalPlan>> {
-    let with_left = is_streaming(&lookup.left);
-    let (rows, table) = if with_left {
-        (&lookup.left, &lookup.right)
-    } else {
-        (&lookup.right, &lookup.left)
-    };
-    let kind = if with_left {
-        lookup.join_type
-    } else {
-        lookup.join_type.swap()
-    };
-    let is_row_wise = matches!(
-        kind,
-        JoinType::Inner | JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti
-    ) && !is_streaming(table);
-    let LogicalPlan::Join(pairs) = &**rows else {
-        return Ok(None);
-    };
-    if !is_row_wise
-        || pairs.join_type != JoinType::Inner
-        || !is_streaming(&pairs.left)
-        || !is_streaming(&pairs.right)
-    {
-        return Ok(None);
-    }
-    let exprs = lookup
-        .on
-        .iter()
-        .flat_map(|(left, right)| [left, right])
-        .chain(&lookup.filter);
-    let needed: Vec<&Column> = exprs
-        .flat_map(Expr::column_refs)
-        .filter(|column| !table.schema().has_column(column))
-        .collect();
-    let mut pairs = pairs.clone();
-    let Some(side) = [&mut pairs.left, &mut pairs.right]
-        .into_iter()
-        .find(|side| needed.iter().all(|column| side.schema().has_column(column)))
-    else {
-        return Ok(None);
-    };
-    let mut lookup = lookup.clone();
-    *(if with_left {
-        &mut lookup.left
-    } else {
-        &mut lookup.right
-    }) = side.clone();
-    *side = Arc::new(
-        push_down(&lookup, is_streaming)?
-            .map_or_else(|| LogicalPlan::Join(lookup).recompute_schema(), Ok)?,
-    );
-    LogicalPlan::Join(pairs).recompute_schema().map(Some)
 }

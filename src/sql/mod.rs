@@ -13,6 +13,7 @@ mod functions;
 mod intake;
 mod joins;
 mod keys;
+mod literals;
 mod plan;
 mod stages;
 mod syntax;

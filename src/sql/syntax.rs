@@ -5,9 +5,9 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
-    JoinConstraint, JoinOperator, Query, Select, SelectItem, SetExpr, Subscript, TableFactor,
-    UnaryOperator, Value, VisitMut, VisitorMut, visit_expressions_mut,
+    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
+    Ident, JoinConstraint, JoinOperator, Query, Select, SelectItem, SetExpr, Subscript,
+    TableFactor, UnaryOperator, Value, VisitMut, VisitorMut, visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -85,10 +85,39 @@ impl VisitorMut for Mentions {
                     *seconds = whole;
                 }
             }
+            Expr::Function(call) => {
+                if let Some(first) = extreme_as_first_value(call) {
+                    *expr = first;
+                }
+            }
             _ => {}
         }
         ControlFlow::Continue(())
     }
+}
+
+/// Spark's `min_by(value, key)` and `max_by(value, key)`, which pass over NULL keys.
+fn extreme_as_first_value(call: &Function) -> Option<Expr> {
+    let direction = match call.name.to_string().to_lowercase().as_str() {
+        "min_by" => "ASC",
+        "max_by" => "DESC",
+        _ => return None,
+    };
+    let (FunctionArguments::List(list), None) = (&call.args, &call.over) else {
+        return None;
+    };
+    let [value, key] = &list.args[..] else {
+        return None;
+    };
+    let also = call
+        .filter
+        .as_ref()
+        .map(|filter| format!("({filter}) AND "));
+    let filter = format!("{}({key}) IS NOT NULL", also.unwrap_or_default());
+    parse(
+        &format!("first_value({value} ORDER BY {key} {direction}) FILTER (WHERE {filter})"),
+        Parser::parse_expr,
+    )
 }
 
 fn parse<'a, T, E>(sql: &str, read: impl FnOnce(&mut Parser<'a>) -> Result<T, E>) -> Option<T> {

@@ -6,6 +6,12 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, ListArray, StringArray, StructArray};
+use arrow::compute::SortOptions;
+use arrow::datatypes::Int32Type;
+use arrow::row::{RowConverter, SortField};
 
 use crate::harness::*;
 
@@ -116,4 +122,30 @@ fn write_the_fixture() {
     for name in KEPT {
         copy(&folder.join(name), &fixture.join(name));
     }
+}
+
+/// The state of `first_value` is stored in this format, which Arrow does not promise to keep.
+#[test]
+fn arrows_row_format_is_the_one_that_checkpoints_hold() {
+    let text: ArrayRef = Arc::new(StringArray::from(vec!["ab"]));
+    let columns: [ArrayRef; 4] = [
+        Arc::new(Int64Array::from(vec![5])),
+        Arc::new(Int64Array::from(vec![None])),
+        Arc::new(StructArray::try_from(vec![("text", text)]).unwrap()),
+        Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>([Some([
+            Some(7),
+        ])])),
+    ];
+    let options = SortOptions::default().nulls_last();
+    let field =
+        |column: &ArrayRef| SortField::new_with_options(column.data_type().clone(), options);
+    let converter = RowConverter::new(columns.iter().map(field).collect()).unwrap();
+    let rows = converter.convert_columns(&columns).unwrap();
+    let expected: [&[u8]; 4] = [
+        &[1, 0x80, 0, 0, 0, 0, 0, 0, 5],
+        &[0xFF, 0, 0, 0, 0, 0, 0, 0, 0],
+        &[1, 2, b'a', b'b', 0, 0, 0, 0, 0, 0, 2],
+        &[2, 1, 0x80, 0, 0, 7, 0, 0, 0, 5, 1],
+    ];
+    assert_eq!(rows.row(0).data(), expected.concat());
 }

@@ -3,7 +3,7 @@
 use crate::harness::*;
 use crate::many_streams::*;
 
-const INCREMENTAL: [&str; 8] = [
+const INCREMENTAL: [&str; 12] = [
     "SELECT item, sum(amount) AS n FROM events WHERE amount > 3 GROUP BY item",
     "SELECT item, count(DISTINCT id) AS n FROM events GROUP BY item",
     "SELECT item, count(*) FILTER (WHERE amount > 3) AS n FROM events GROUP BY item",
@@ -13,6 +13,10 @@ const INCREMENTAL: [&str; 8] = [
      AS place FROM events GROUP BY item, amount) WHERE place <= 3",
     "SELECT max(n) AS most FROM (SELECT item, count(*) AS n FROM events GROUP BY item)",
     "SELECT DISTINCT item FROM events",
+    "SELECT item, count(*) AS n FROM events GROUP BY item ORDER BY n",
+    "SELECT item, max_by(id, ts) AS latest FROM events GROUP BY item",
+    "SELECT DISTINCT ON (item) item, id FROM events ORDER BY item, ts",
+    "SELECT * FROM events QUALIFY row_number() OVER (PARTITION BY item ORDER BY ts) = 1",
 ];
 
 const EQUI_JOIN: &str = "SELECT a.id, b.item FROM events a JOIN events b ON a.id = b.amount";

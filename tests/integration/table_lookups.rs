@@ -58,6 +58,50 @@ fn a_row_keeps_what_it_looked_up_on_arrival() {
     assert_same_rows(&job.drain().rows(), &expected);
 }
 
+/// The table's label for an item is how many events it has had, so it changes at every slide.
+fn with_changing_labels(sql: &str) -> Job {
+    let events = [(0, "a"), (1, "b"), (1000, "a"), (2000, "b"), (3000, "c")];
+    let counts = "SELECT item, count(*) AS label FROM events GROUP BY item";
+    Job::over_file(&events.map(|(millis, item)| Event::at(millis, item)))
+        .with(
+            "streams.counts",
+            json!({"window": "unbounded", "sql": counts}),
+        )
+        .with("tables.labels", json!({"type": "stream", "from": "counts"}))
+        .query(sql)
+        .window(4, 1)
+        .with("streams.results.emit", "changes")
+        .console_sink()
+}
+
+#[test]
+fn a_pair_from_a_subquery_is_not_written_again_when_its_table_changes() {
+    let job = with_changing_labels(
+        "SELECT id, label FROM (SELECT a.id, b.item FROM events a JOIN events b ON a.id = b.id) \
+         LEFT JOIN labels USING (item)",
+    );
+    let expected = [
+        (0, None),
+        (1, None),
+        (1000, Some(1)),
+        (2000, Some(1)),
+        (3000, None),
+    ];
+    let expected = expected.map(|(id, label)| json!({"id": id, "label": label}));
+    assert_same_rows(&job.drain().rows(), &expected);
+}
+
+#[test]
+fn a_group_that_has_not_changed_follows_its_table() {
+    let job = with_changing_labels(
+        "SELECT item, label FROM (SELECT DISTINCT item FROM events WHERE id < 2) \
+         LEFT JOIN labels USING (item)",
+    );
+    let labels = [None, Some(1), Some(2)];
+    let of = |item| labels.map(|label| json!({"item": item, "label": label}));
+    assert_same_rows(&job.drain().rows(), &[of("a"), of("b")].concat());
+}
+
 /// Sends one row to a running job, and returns the label that it got.
 fn look_up(input: &Topic, process: &mut Process, item: &str) -> Value {
     let seen = process.output().stdout.len();

@@ -2,6 +2,7 @@
 
 mod distinct;
 mod extreme;
+mod first_row;
 mod ranked;
 mod sums;
 mod value;
@@ -16,6 +17,7 @@ use compact_str::CompactString;
 use datafusion::common::Result;
 
 use self::extreme::Extreme;
+pub(super) use self::first_row::first_row;
 use self::sums::{Count, DecimalSum, FloatSum, IntSum, Spread};
 use self::value::Value;
 use super::keys::Plain;

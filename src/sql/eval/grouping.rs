@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
@@ -16,7 +16,8 @@ use crate::window::{Combiner, KeyedLayout, KeyedStore, Totals};
 /// Where a column of a group's row comes from.
 pub(in crate::sql) enum Output {
     Key(usize),
-    Call(usize),
+    /// A function's result, or one field of that.
+    Call(usize, Option<usize>),
     /// It is grouped by, but is the same for the whole window.
     OfWindow(Formula),
 }
@@ -104,14 +105,23 @@ impl Grouping {
                 .collect();
             keys = K::columns(&self.plains, &held);
         }
-        let mut overflows = Vec::new();
+        let (mut overflows, mut results) = (Vec::new(), vec![None; self.functions.len()]);
         let mut column = |(index, output): (usize, &Output)| -> Result<ArrayRef> {
+            let typed = |column: &ArrayRef| Ok(cast(column, self.schema.field(index).data_type())?);
             match output {
-                Output::Key(key) => Ok(cast(&keys[*key], self.schema.field(index).data_type())?),
-                Output::Call(call) => self.functions[*call].finish(
-                    slots.map(|slots| (groups.totals(*call), slots)),
-                    &mut overflows,
-                ),
+                Output::Key(key) => typed(&keys[*key]),
+                Output::Call(call, field) => {
+                    let totals = slots.map(|slots| (groups.totals(*call), slots));
+                    let result = match &mut results[*call] {
+                        Some(result) => result,
+                        unread => {
+                            unread.insert(self.functions[*call].finish(totals, &mut overflows)?)
+                        }
+                    };
+                    field.map_or(Ok(result.clone()), |field| {
+                        typed(result.as_struct().column(field))
+                    })
+                }
                 Output::OfWindow(formula) => evaluate(
                     formula,
                     &batch_of(&Arc::new(Schema::empty()), Vec::new(), rows)?,

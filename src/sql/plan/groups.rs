@@ -6,8 +6,9 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, lit, when};
 
 use super::Planner;
+use super::picks::Pick;
 use super::stretch::{Stretch, is_window_constant, looks_elsewhere};
-use crate::sql::aggregate::{Kind, function};
+use crate::sql::aggregate::{Function, Kind, function};
 use crate::sql::eval::grouping::{Grouping, Output};
 use crate::sql::eval::steps::{compile, loose};
 use crate::sql::keys::Plain;
@@ -21,6 +22,15 @@ pub(super) struct GroupPlan {
     pub calls: Vec<String>,
     /// Whether some aggregate holds every value.
     pub keeps_values: bool,
+}
+
+/// One of the ring's aggregates.
+pub(super) struct Call {
+    pub description: String,
+    /// The result columns that it gives, each with its field if the call gives a struct of them.
+    pub outputs: Vec<(usize, Option<usize>)>,
+    pub argument: Expr,
+    pub function: Box<dyn Function>,
 }
 
 impl Planner<'_> {
@@ -68,18 +78,17 @@ impl Planner<'_> {
                 None => return Ok(Err(format!("it groups by a value of type {data_type}"))),
             }
         }
-        let mut keeps_values = false;
+        let (mut keeps_values, mut picks) = (false, Vec::new());
         for (output, expr) in (aggregate.group_expr.len()..).zip(&aggregate.aggr_expr) {
             let expr = expr.clone().unalias_nested().data;
-            let lacking = || {
-                Ok(Err(format!(
-                    "{} has no form that slides",
-                    expr.human_display()
-                )))
-            };
+            let lacking = || Ok(Err(lack_of(&expr)));
             let Expr::AggregateFunction(call) = &expr else {
                 return lacking();
             };
+            if let Some(pick) = Pick::of(call, output).filter(|_| !retracts) {
+                pick.add_to(&mut picks);
+                continue;
+            }
             let Some((name, kind)) = kind(call) else {
                 return lacking();
             };
@@ -90,41 +99,59 @@ impl Planner<'_> {
                 return lacking();
             };
             keeps_values |= matches!(kind, Kind::Quantile(_));
-            calls.push((
-                format!("{name} of {}", describe(&argument)?),
-                output,
+            calls.push(Call {
+                description: format!("{name} of {}", describe(&argument)?),
+                outputs: vec![(output, None)],
                 argument,
                 function,
-            ));
+            });
+        }
+        for pick in picks {
+            match pick.plan(schema, &describe)? {
+                Some(call) => calls.push(call),
+                None => return Ok(Err("it picks a row that cannot be sorted".to_owned())),
+            }
         }
         // So that their order in the query does not matter to stored state.
         keys.sort_by(|a, b| a.0.cmp(&b.0));
-        calls.sort_by(|a, b| a.0.cmp(&b.0));
+        calls.sort_by(|a, b| a.description.cmp(&b.description));
         keys.iter()
             .enumerate()
             .for_each(|(key, (_, output, ..))| outputs[*output] = Output::Key(key));
-        calls
-            .iter()
-            .enumerate()
-            .for_each(|(call, (_, output, ..))| outputs[*output] = Output::Call(call));
+        for (number, call) in calls.iter().enumerate() {
+            for (output, field) in &call.outputs {
+                outputs[*output] = Output::Call(number, *field);
+            }
+        }
         Ok(Ok(GroupPlan {
             inputs: keys
                 .iter()
                 .map(|key| key.2.clone())
-                .chain(calls.iter().map(|call| call.2.clone()))
+                .chain(calls.iter().map(|call| call.argument.clone()))
                 .collect(),
             keys: keys.iter().map(|key| key.0.clone()).collect(),
-            calls: calls.iter().map(|call| call.0.clone()).collect(),
+            calls: calls.iter().map(|call| call.description.clone()).collect(),
             keeps_values,
             grouping: Grouping {
                 plains: keys.into_iter().map(|key| key.3).collect(),
-                functions: calls.into_iter().map(|call| call.3).collect(),
+                functions: calls.into_iter().map(|call| call.function).collect(),
                 outputs,
                 schema: loose(&aggregate.schema),
                 has_row_when_empty: aggregate.group_expr.is_empty(),
             },
         }))
     }
+}
+
+/// Why the ring cannot do the aggregate `call`.
+fn lack_of(call: &Expr) -> String {
+    let is_unordered = matches!(call, Expr::AggregateFunction(call)
+        if ["first_value", "last_value"].contains(&call.func.name()));
+    let lack = match is_unordered {
+        true => "has no ORDER BY inside its parentheses",
+        false => "has no form that slides",
+    };
+    format!("{} {lack}", call.human_display())
 }
 
 /// What the ring calls the state of `call`, and its kind.

@@ -1,7 +1,10 @@
 //! Splits a query into what runs on arrival, what the ring holds, and what runs at each slide.
 
+mod first_rows;
 mod groups;
 mod joins;
+mod lookups;
+mod picks;
 mod ranking;
 mod roles;
 mod split;
@@ -15,6 +18,8 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
+pub(super) use first_rows::number_distinct_on;
+pub(super) use lookups::look_up_on_arrival;
 pub(crate) use roles::Role;
 
 use super::catalog::{Catalog, Derived, Mistake, Planned};
@@ -22,7 +27,7 @@ use super::eval::grouping::Grouping;
 use super::eval::steps::{Step, Steps, schema_of};
 use super::eval::tree::Node;
 use super::keys::Plain;
-use super::stages::Ranking;
+use super::stages::{Ranking, Reading};
 use crate::connectors::table::Table;
 use crate::engine::Definition;
 
@@ -52,9 +57,18 @@ pub(super) enum Core {
 /// Which of its rows the ring hands over at each slide.
 pub(super) enum Handover {
     Whole,
-    Leaders(Ranking),
-    /// Those that came and went. Only the columns marked here tell rows apart.
-    Changes(Vec<bool>),
+    /// The groups that HAVING lets through.
+    Passing(Reading),
+    Leaders(Box<Ranking>),
+    Changes(Comparison),
+}
+
+/// How to find the rows that came and went.
+pub(super) struct Comparison {
+    /// Which columns tell rows apart.
+    pub columns: Vec<bool>,
+    /// A change to one of these tables may change any row.
+    pub tables: Vec<Table>,
 }
 
 pub(super) struct Explanation {
@@ -100,7 +114,9 @@ pub(crate) struct Query {
 
 impl Query {
     pub fn plan(catalog: &Catalog, sql: &str) -> Result<Self, Mistake> {
-        let planned = catalog.plan(sql)?;
+        let mut planned = catalog.plan(sql)?;
+        let state = &planned.state;
+        planned.plan = Planner { catalog, state }.group_first_rows(planned.plan)?;
         let (tables, inputs): (BTreeSet<_>, BTreeSet<_>) = catalog
             .read_by(&planned.plan)
             .into_iter()

@@ -6,11 +6,10 @@ use datafusion::logical_expr::{Aggregate, Expr, Join, LogicalPlan};
 
 use super::stretch::{Stretch, is_window_constant, looks_elsewhere};
 use super::tree::only_projects;
-use super::{Core, Explanation, Feed, Handover, Needs, Planner, Split, joins};
+use super::{Comparison, Core, Explanation, Feed, Handover, Needs, Planner, Split, joins};
 use crate::engine::Definition;
 use crate::sql::eval::grouping::Output;
 use crate::sql::functions::needs_window;
-use crate::sql::stages::Ranking;
 
 /// What the ring holds, before it is known how that is handed over.
 struct Base<'a> {
@@ -36,6 +35,16 @@ fn name(node: &LogicalPlan) -> &'static str {
         LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => "ORDER BY or LIMIT",
         LogicalPlan::Union(_) => "a union",
         _ => "a part of the query",
+    }
+}
+
+/// Whether `node` only puts rows or columns in order, or leaves columns out.
+fn only_arranges(node: &LogicalPlan) -> bool {
+    let is_column = |expr: &Expr| matches!(expr.clone().unalias(), Expr::Column(_));
+    match node {
+        LogicalPlan::Sort(sort) => sort.fetch.is_none(),
+        LogicalPlan::Projection(projection) => projection.expr.iter().all(is_column),
+        _ => only_projects(node),
     }
 }
 
@@ -234,7 +243,10 @@ impl<'a> Planner<'a> {
             Core::Groups(grouping) => (grouping.plains.is_empty(), true),
             _ => (false, false),
         };
-        let can_follow_changes = stretch.is_steady() && !is_one_group;
+        // A pair that breaks is computed again, and must then give what it gave at first.
+        let can_follow_changes =
+            stretch.is_steady() && !is_one_group && (is_grouped || stretch.tables.is_empty());
+        let tables = stretch.tables.clone();
         let mut notes = std::mem::take(&mut stretch.notes);
 
         let rollup = match above {
@@ -264,28 +276,33 @@ impl<'a> Planner<'a> {
             ));
             (
                 stretch.finish_with(&rollup.inputs)?,
-                Handover::Changes(vec![true; rollup.inputs.len()]),
+                Handover::Changes(Comparison {
+                    columns: vec![true; rollup.inputs.len()],
+                    tables,
+                }),
                 Some(rollup.grouping),
             )
-        } else if has_keys
-            && let Some(ranking) = self.ranking(&stretch, groups, above)?
-            && let Some(wanted) = ranking.wanted
-        {
+        } else if has_keys && let Some(ranking) = self.ranking(&stretch, groups, above)? {
             notes.push(format!(
-                "keep the first {wanted} up to date from the groups that changed"
+                "keep the first {} up to date from the groups that changed",
+                ranking.wanted
             ));
-            (stretch.finish(), Handover::Leaders(ranking), None)
+            (stretch.finish(), Handover::Leaders(Box::new(ranking)), None)
         } else if needs.only_changes
             && !needs.whole_result
             && can_follow_changes
-            && above.is_empty()
+            && above.iter().copied().all(only_arranges)
             && steady.contains(&true)
         {
             notes.push("compare the rows that changed with what they were".to_owned());
-            (stretch.finish(), Handover::Changes(steady), None)
+            let comparison = Comparison {
+                columns: steady,
+                tables,
+            };
+            (stretch.finish(), Handover::Changes(comparison), None)
         } else if has_keys && let Some(sieve) = self.sieve(&stretch, groups)? {
             notes.push("test only the groups that changed".to_owned());
-            (stretch.finish(), Handover::Leaders(sieve), None)
+            (stretch.finish(), Handover::Passing(sieve), None)
         } else {
             (stretch.finish(), Handover::Whole, None)
         };
@@ -293,11 +310,7 @@ impl<'a> Planner<'a> {
         let is_cheap = |node: &&&LogicalPlan| {
             self.row_wise_input(node).is_some() || matches!(node, LogicalPlan::Sort(_))
         };
-        let reads_all = !is_one_group
-            && matches!(
-                handover,
-                Handover::Whole | Handover::Leaders(Ranking { wanted: None, .. })
-            );
+        let reads_all = !is_one_group && matches!(handover, Handover::Whole | Handover::Passing(_));
         let what = if is_grouped { "groups" } else { "pairs" };
         let why_not = match above
             .iter()

@@ -9,6 +9,7 @@ use datafusion::logical_expr::expr::Unnest;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use parking_lot::Mutex;
 
+use super::tree::columns_of;
 use super::{Feed, Planner, joins};
 use crate::connectors::table::Table;
 use crate::sql::eval::join::Lookup;
@@ -27,7 +28,10 @@ pub(super) struct Stretch<'a> {
     pub filters: Vec<Expr>,
     /// Whether each row gives at most one, from its own columns alone.
     pub is_simple: bool,
-    looks_up_a_stream: bool,
+    /// Whether how many rows one gives may change with the time alone.
+    wavers: bool,
+    /// The tables that it looks up.
+    pub tables: Vec<Table>,
     /// What it does, in words.
     pub notes: Vec<String>,
 }
@@ -147,7 +151,7 @@ impl<'a> Planner<'a> {
 impl<'a> Stretch<'a> {
     /// No steps yet, on rows of `schema`.
     pub fn over(planner: &'a Planner<'a>, schema: &DFSchemaRef) -> Self {
-        let meanings = schema.columns().into_iter().map(Expr::Column).collect();
+        let meanings = columns_of(schema);
         Self {
             planner,
             origin: None,
@@ -156,7 +160,8 @@ impl<'a> Stretch<'a> {
             meanings,
             filters: Vec::new(),
             is_simple: true,
-            looks_up_a_stream: false,
+            wavers: false,
+            tables: Vec::new(),
             notes: Vec::new(),
         }
     }
@@ -207,6 +212,7 @@ impl<'a> Stretch<'a> {
                 self.steps.push(Step::Explode(column, loose(node.schema())));
                 self.notes
                     .push(format!("explode {}", self.meanings[column].human_display()));
+                self.wavers |= self.meanings[column].is_volatile();
                 self.meanings[column] = Expr::Unnest(Unnest::new(self.meanings[column].clone()));
                 self.is_simple = false;
             }
@@ -218,10 +224,14 @@ impl<'a> Stretch<'a> {
                         column.name.to_lowercase()
                     ))),
                 };
+                let is_volatile = |expr: &Expr| {
+                    let mut read = expr.column_refs().into_iter();
+                    expr.is_volatile() || read.any(|column| meaning(column.clone()).is_volatile())
+                };
+                self.wavers |= node.expressions().iter().any(is_volatile);
                 self.meanings = node.schema().columns().into_iter().map(meaning).collect();
                 self.steps.extend(lookup);
-                self.looks_up_a_stream |=
-                    self.planner.tables(node).iter().any(Table::is_of_a_stream);
+                self.tables.extend(self.planner.tables(node));
                 self.notes
                     .push(format!("look up {}", self.planner.table_names(node)));
                 self.is_simple = false;
@@ -259,11 +269,7 @@ impl<'a> Stretch<'a> {
     }
 
     pub fn columns(&self) -> Vec<Expr> {
-        self.schema
-            .columns()
-            .into_iter()
-            .map(Expr::Column)
-            .collect()
+        columns_of(&self.schema)
     }
 
     /// `expr` in terms of the input.
@@ -281,10 +287,10 @@ impl<'a> Stretch<'a> {
         Ok(inlined.data)
     }
 
-    /// Whether a row gives the same result at every slide, window-time columns aside.
+    /// Whether a row gives the same result at every slide, window-time columns and its tables aside.
     pub fn is_steady(&self) -> bool {
         let varies = |meaning: &Expr| meaning.is_volatile() && !is_window_constant(meaning);
-        self.is_simple
+        !self.wavers
             && !self.filters.iter().any(Expr::is_volatile)
             && !self.meanings.iter().any(varies)
     }
@@ -324,7 +330,7 @@ impl<'a> Stretch<'a> {
             relation,
             columns,
             column_types,
-            looks_up_a_stream: self.looks_up_a_stream,
+            looks_up_a_stream: self.tables.iter().any(Table::is_of_a_stream),
             steps: self.finish_with(exprs)?,
             port,
             notes,

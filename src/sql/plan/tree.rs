@@ -46,6 +46,32 @@ pub(super) fn sort_options(key: &SortExpr) -> SortOptions {
     }
 }
 
+/// `order`, and then whichever of `columns` it lacks.
+pub(super) fn break_ties(
+    mut order: Vec<SortExpr>,
+    columns: impl IntoIterator<Item = Expr>,
+) -> Vec<SortExpr> {
+    for column in columns {
+        if order.iter().all(|key| key.expr != column) {
+            order.push(column.sort(true, false));
+        }
+    }
+    order
+}
+
+pub(super) fn columns_of(schema: &DFSchema) -> Vec<Expr> {
+    schema.columns().into_iter().map(Expr::Column).collect()
+}
+
+/// `exprs`, under the names of the columns of `schema`.
+pub(super) fn named_as(schema: &DFSchema, exprs: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
+    let name = |(expr, column): (Expr, Column)| match expr.unalias() {
+        Expr::Column(own) if own == column => Expr::Column(own),
+        expr => expr.alias_qualified(column.relation, column.name),
+    };
+    exprs.into_iter().zip(schema.columns()).map(name).collect()
+}
+
 fn then(input: Node, steps: Steps) -> Node {
     if steps.steps.is_empty() {
         input
@@ -216,16 +242,11 @@ impl Planner<'_> {
                 && let Expr::WindowFunction(call) = &mut *alias.expr
                 && ["row_number", "ntile", "lag", "lead"].contains(&call.fun.name())
             {
-                let is_new = |column: &&Expr| {
-                    call.params.order_by.iter().all(|key| key.expr != **column)
-                        && !call.params.partition_by.contains(column)
-                };
-                let rest: Vec<_> = columns
+                let params = &mut call.params;
+                let rest = columns
                     .iter()
-                    .filter(is_new)
-                    .map(|column| column.clone().sort(true, false))
-                    .collect();
-                call.params.order_by.extend(rest);
+                    .filter(|column| !params.partition_by.contains(column));
+                params.order_by = break_ties(params.order_by.clone(), rest.cloned());
             }
         }
         let outputs = columns

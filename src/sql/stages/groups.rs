@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, new_null_array};
-use arrow::row::{RowConverter, SortField};
-use smallvec::SmallVec;
+use arrow::array::RecordBatch;
 
 use super::Stream;
-use super::rank::{Contest, Ranking};
+use super::handed::Handed;
+use super::rank::Contest;
 use super::results::{Rows, Sender};
 use super::subscriber::Collector;
 use crate::Result;
 use crate::engine::{Emit, Inlet, Outbox, Seat};
 use crate::sql::eval::Reject;
-use crate::sql::eval::steps::{Steps, batch_of, take_rows};
+use crate::sql::eval::steps::Steps;
+use crate::sql::functions::closing_time;
 use crate::sql::internal;
 use crate::sql::keys::RowKey;
-use crate::sql::plan::Handover;
+use crate::sql::plan::{Comparison, Handover};
 use crate::state::Order;
 use crate::time::Time;
 use crate::window::{Combiner, KeyedLayout, KeyedStore};
@@ -92,14 +92,12 @@ impl<K: RowKey> Collector for Combining<K> {
     }
 }
 
-/// A group's result row in Arrow's row format, which is only ever held in memory.
-type HeldRow = SmallVec<[u8; 32]>;
-
 pub(super) struct EmitGroups {
     sender: Sender,
     contest: Option<Contest>,
-    /// By slot, the row that was last handed over.
-    handed: Vec<Option<HeldRow>>,
+    handed: Handed,
+    /// The versions of the tables that the last slide looked up.
+    versions: Vec<u64>,
 }
 
 impl EmitGroups {
@@ -107,7 +105,8 @@ impl EmitGroups {
         Self {
             sender: Sender::new(stream, seat),
             contest: None,
-            handed: Vec::new(),
+            handed: Handed::default(),
+            versions: Vec::new(),
         }
     }
 }
@@ -117,7 +116,7 @@ fn steps(stream: &Stream) -> &Steps {
 }
 
 /// Those of the `changed` slots whose groups have not left the window.
-fn still_held<K: RowKey>(store: &KeyedStore<K>, changed: &[u32]) -> Vec<u32> {
+pub(super) fn still_held<K: RowKey>(store: &KeyedStore<K>, changed: &[u32]) -> Vec<u32> {
     let is_held = |slot: &u32| store.key(*slot).is_some();
     changed.iter().copied().filter(is_held).collect()
 }
@@ -151,27 +150,28 @@ fn whole<K: RowKey>(
 }
 
 impl EmitGroups {
-    fn leaders<K: RowKey>(
+    /// The rows of the groups that can be in the result. `start` makes the contest among them.
+    fn winners<K: RowKey>(
         &mut self,
         stream: &Stream,
-        ranking: &Ranking,
+        start: impl FnOnce() -> Contest,
         store: &mut KeyedStore<K>,
         reject: &mut Reject<'_>,
     ) -> SqlResult<Rows> {
         let changes = store.take_changes();
         let kept = self.contest.take().filter(|_| !changes.renumbered);
-        let contest = self
-            .contest
-            .insert(kept.unwrap_or_else(|| Contest::new(ranking)));
-        let held = still_held(store, &changes.slots);
-        let (groups, overflows) = stream
-            .grouping()
-            .read(store, Some(&held), |column| ranking.reads[column])?;
-        contest.update(ranking, &changes.slots, &held, &groups, overflows)?;
+        let contest = self.contest.insert(kept.unwrap_or_else(start));
+        let mut candidates = contest.update(stream.grouping(), store, &changes.slots)?;
+        if let Handover::Leaders(ranking) = &stream.split.handover
+            && !contest.is_exact()
+            && let Some(exact) = Contest::exact(ranking, candidates.len(), changes.slots.len())?
+        {
+            *contest = exact;
+            let all: Vec<_> = store.slots().collect();
+            candidates = contest.update(stream.grouping(), store, &all)?;
+        }
         let mut has_failed = false;
-        let (rows, _) = read(stream, store, &contest.candidates(), &mut |_, _| {
-            has_failed = true
-        })?;
+        let (rows, _) = read(stream, store, &candidates, &mut |_, _| has_failed = true)?;
         // A leader that fails leaves room for a group that was not a candidate.
         if has_failed {
             whole(stream, store, reject)
@@ -183,86 +183,33 @@ impl EmitGroups {
     fn changes<K: RowKey>(
         &mut self,
         stream: &Stream,
-        compared: &[bool],
+        comparison: &Comparison,
         store: &mut KeyedStore<K>,
         is_whole: bool,
         reject: &mut Reject<'_>,
     ) -> SqlResult<Rows> {
-        let (mut changes, mut gone) = (store.take_changes(), Vec::new());
+        let mut changes = store.take_changes();
+        // Read before the lookups, so that a reload during them counts at the next slide.
+        let tables = comparison.tables.iter();
+        let versions = tables.map(|table| table.as_of(closing_time()).0).collect();
+        let is_reloaded = std::mem::replace(&mut self.versions, versions) != self.versions;
+        if is_whole {
+            self.handed = Handed::default();
+        } else if changes.renumbered {
+            self.handed.take_all_back();
+        }
         if is_whole || changes.renumbered {
-            gone.extend(
-                std::mem::take(&mut self.handed)
-                    .into_iter()
-                    .flatten()
-                    .filter(|_| !is_whole),
-            );
             changes.slots = store.slots().collect();
+        } else if is_reloaded {
+            changes.slots.retain(|slot| store.key(*slot).is_none());
+            changes.slots.extend(store.slots());
         }
-        let held = still_held(store, &changes.slots);
-        let (rows, slots) = read(stream, store, &held, reject)?;
-        let columns: Vec<_> = rows
-            .columns()
-            .iter()
-            .zip(compared)
-            .filter(|(_, compared)| **compared)
-            .map(|(column, _)| column.clone())
-            .collect();
-        let converter = RowConverter::new(
-            columns
-                .iter()
-                .map(|column| SortField::new(column.data_type().clone()))
-                .collect(),
-        )?;
-        let encoded = converter.convert_columns(&columns)?;
-
-        self.handed.resize(
-            self.handed.len().max(
-                changes
-                    .slots
-                    .iter()
-                    .max()
-                    .map_or(0, |slot| *slot as usize + 1),
-            ),
-            None,
-        );
-        let (mut with_rows, mut added) = (slots.iter().enumerate().peekable(), Vec::new());
-        for slot in changes.slots {
-            let row = with_rows
-                .next_if(|(_, with_row)| **with_row == slot)
-                .map(|(row, _)| row);
-            let (now, before) = (
-                row.map(|row| encoded.row(row).data()),
-                &mut self.handed[slot as usize],
-            );
-            if now != before.as_deref() {
-                gone.extend(std::mem::replace(before, now.map(HeldRow::from_slice)));
-                added.extend(row.map(|row| row as u32));
-            }
-        }
-        let parser = converter.parser();
-        let mut old = converter
-            .convert_rows(gone.iter().map(|row| parser.parse(row)))?
-            .into_iter();
-        let schema = &steps(stream).schema;
-        let column = |(field, compared): (&arrow::datatypes::FieldRef, &bool)| match compared
-            .then(|| old.next())
-            .flatten()
-        {
-            Some(column) => arrow::compute::cast(&column, field.data_type()),
-            None => Ok(new_null_array(field.data_type(), gone.len())),
-        };
-        let removed = batch_of(
-            schema,
-            schema
-                .fields()
-                .iter()
-                .zip(compared)
-                .map(column)
-                .collect::<Result<_, _>>()?,
-            gone.len(),
-        )?;
+        let (rows, slots) = read(stream, store, &still_held(store, &changes.slots), reject)?;
+        let (added, removed) =
+            self.handed
+                .replace(&changes.slots, &rows, &slots, &comparison.columns)?;
         Ok(Rows {
-            added: vec![(0, take_rows(&rows, added)?)],
+            added: vec![(0, added)],
             removed: (!is_whole).then_some(removed),
         })
     }
@@ -273,8 +220,15 @@ impl<K: RowKey> Emit<KeyedStore<K>> for EmitGroups {
         let (stream, is_whole) = (self.sender.stream.clone(), self.sender.must_be_whole(time));
         let rows = stream.slide(time, out, |reject| match &stream.split.handover {
             Handover::Whole => whole(&stream, store, reject),
-            Handover::Leaders(ranking) => self.leaders(&stream, ranking, store, reject),
-            Handover::Changes(compared) => self.changes(&stream, compared, store, is_whole, reject),
+            Handover::Passing(sieve) => {
+                self.winners(&stream, || Contest::open(sieve), store, reject)
+            }
+            Handover::Leaders(ranking) => {
+                self.winners(&stream, || Contest::ranked(ranking), store, reject)
+            }
+            Handover::Changes(comparison) => {
+                self.changes(&stream, comparison, store, is_whole, reject)
+            }
         })?;
         self.sender.send(time, rows, out);
         Ok(())

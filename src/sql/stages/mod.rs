@@ -1,8 +1,10 @@
 //! A stream's two stages: the ring, and the one that gathers each slide's result.
 
 mod groups;
+mod handed;
 mod held;
 mod kept;
+mod ladder;
 mod novelty;
 mod pairs;
 mod rank;
@@ -15,7 +17,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
-pub(super) use rank::Ranking;
+pub(super) use rank::{Ranking, Reading, Scale};
 pub(crate) use results::{Destination, Readers};
 pub(super) use subscriber::{Subscriber, Subscription};
 

@@ -2,130 +2,175 @@
 
 use std::collections::BTreeSet;
 
-use arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder};
 use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Float64Type, Int64Type};
+use arrow::row::SortField;
 use arrow::util::bit_iterator::BitIndexU32Iterator;
 use datafusion::common::Result;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::groups::still_held;
+use super::ladder::Ladder;
+use crate::sql::eval::grouping::Grouping;
 use crate::sql::eval::steps::Steps;
-use crate::sql::keys::{PackedRows, Plain, hold_all};
-use crate::window::{Leaders, Standings};
+use crate::sql::keys::{PackedRows, Plain, RowKey, hold_all};
+use crate::window::{KeyedStore, Leaders, Standings};
+
+/// Fewer ties than this are cheap to read at each slide.
+const FEW_TIES: usize = 1024;
+/// Moving a group on a [`Ladder`] is taken to cost as much as reading this many that tie.
+const TIES_PER_MOVE: usize = 8;
+
+/// From a group's row to some keys, if HAVING lets it through.
+#[derive(Clone)]
+pub(in crate::sql) struct Reading {
+    /// Which columns of that row the steps read.
+    pub columns: Vec<bool>,
+    pub steps: Steps,
+}
+
+/// The type and direction of a sort key.
+#[derive(Clone)]
+pub(in crate::sql) struct Scale {
+    pub plain: Plain,
+    pub options: SortOptions,
+}
 
 /// How to rank a group, for `ORDER BY … LIMIT` or a filter on `row_number() OVER (…)`.
 pub(in crate::sql) struct Ranking {
-    /// From a group's row to its first sort key and then its partition, if HAVING lets it through.
-    pub steps: Steps,
-    /// Which columns of that row the steps read.
-    pub reads: Vec<bool>,
-    pub plain: Plain,
-    pub options: SortOptions,
+    /// Gives the first sort key, and then the partition.
+    pub reading: Reading,
+    pub scale: Scale,
     pub partition: Vec<Plain>,
-    /// How many of each partition. `None` is all that HAVING lets through.
-    pub wanted: Option<usize>,
+    /// How many of each partition.
+    pub wanted: usize,
+    /// All the sort keys, down to the last that breaks a tie, if there is one partition.
+    pub exact: Option<(Reading, Vec<SortField>)>,
 }
 
 enum Race {
     /// A bit for each slot that passes.
     Open(BooleanBufferBuilder),
-    Overall(Leaders),
-    ByPartition(Standings),
+    Overall(Leaders, Scale),
+    ByPartition(Standings, Scale, Vec<Plain>),
+    Exact(Ladder),
 }
 
-/// One instance's groups, as a [`Ranking`] sees them.
+/// Which of one instance's groups can be in the result.
 pub(super) struct Contest {
+    reading: Reading,
     race: Race,
     /// Groups that cannot be ranked. They are always read in full, and so become dead letters.
     failing: BTreeSet<u32>,
 }
 
 impl Contest {
-    pub fn new(ranking: &Ranking) -> Self {
-        let race = match (ranking.wanted, &ranking.partition[..]) {
-            (None, _) => Race::Open(BooleanBufferBuilder::new(0)),
-            (Some(wanted), []) => Race::Overall(Leaders::new(wanted)),
-            (Some(wanted), _) => Race::ByPartition(Standings::new(wanted)),
-        };
+    fn new(reading: &Reading, race: Race) -> Self {
         Self {
+            reading: reading.clone(),
             race,
             failing: BTreeSet::new(),
         }
     }
 
-    /// Ranks the `groups` in `slots`, of which those at `failed` overflow. The others that `changed` have left.
-    pub fn update(
+    /// One that every group wins which `reading` lets through.
+    pub fn open(reading: &Reading) -> Self {
+        Self::new(reading, Race::Open(BooleanBufferBuilder::new(0)))
+    }
+
+    pub fn ranked(ranking: &Ranking) -> Self {
+        let (wanted, scale) = (ranking.wanted, ranking.scale.clone());
+        let race = match &ranking.partition[..] {
+            [] => Race::Overall(Leaders::new(wanted), scale),
+            partition => Race::ByPartition(Standings::new(wanted), scale, partition.to_vec()),
+        };
+        Self::new(&ranking.reading, race)
+    }
+
+    /// An empty contest by all sort keys, if that costs less than to read so many `candidates` at
+    /// each slide in which so many groups have `changed`.
+    pub fn exact(ranking: &Ranking, candidates: usize, changed: usize) -> Result<Option<Self>> {
+        let ties = candidates.saturating_sub(ranking.wanted);
+        let is_cheaper = ties > FEW_TIES + TIES_PER_MOVE * changed;
+        let Some((reading, keys)) = ranking.exact.as_ref().filter(|_| is_cheaper) else {
+            return Ok(None);
+        };
+        let ladder = Ladder::new(ranking.wanted, keys.clone())?;
+        Ok(Some(Self::new(reading, Race::Exact(ladder))))
+    }
+
+    pub fn is_exact(&self) -> bool {
+        matches!(self.race, Race::Exact(_))
+    }
+
+    /// Judges the `changed` slots of `store` anew, and gives those that can be in the result.
+    pub fn update<K: RowKey>(
         &mut self,
-        ranking: &Ranking,
+        grouping: &Grouping,
+        store: &KeyedStore<K>,
         changed: &[u32],
-        slots: &[u32],
-        groups: &RecordBatch,
-        mut failed: Vec<usize>,
-    ) -> Result<()> {
-        let overflows = failed.clone();
-        let keys = ranking.steps.run(groups, &mut |row, _| failed.push(row))?;
-        let ranks = ranking.ranks(keys.batch.column(0))?;
+    ) -> Result<Vec<u32>> {
+        let (held, Reading { columns, steps }) = (still_held(store, changed), &self.reading);
+        let (groups, overflows) = grouping.read(store, Some(&held), |column| columns[column])?;
+        let mut failed = overflows.clone();
+        let keys = steps.run(&groups, &mut |row, _| failed.push(row))?;
         let sound = |row: &u32| {
             overflows
                 .binary_search(&(*row as usize))
                 .is_err()
-                .then(|| slots[*row as usize])
+                .then(|| held[*row as usize])
         };
-        let ranked = keys.origins.iter().map(sound).zip(ranks);
-        match &mut self.race {
+        let slots = keys.origins.iter().map(sound);
+        let mut candidates = match &mut self.race {
             Race::Open(passing) => {
                 let end = changed.iter().max().map_or(0, |slot| *slot as usize + 1);
                 passing.resize(end.max(passing.len()));
                 for slot in changed {
                     passing.set_bit(*slot as usize, false);
                 }
-                for slot in ranked.filter_map(|(slot, _)| slot) {
+                for slot in slots.flatten() {
                     passing.set_bit(slot as usize, true);
                 }
+                BitIndexU32Iterator::new(passing.as_slice(), 0, passing.len()).collect()
             }
-            Race::Overall(leaders) => {
+            Race::Overall(leaders, scale) => {
                 changed.iter().for_each(|slot| leaders.rank(*slot, None));
-                ranked.for_each(|(slot, rank)| {
+                for (slot, rank) in slots.zip(scale.ranks(keys.batch.column(0))?) {
                     slot.into_iter()
-                        .for_each(|slot| leaders.rank(slot, Some(rank)))
-                });
+                        .for_each(|slot| leaders.rank(slot, Some(rank)));
+                }
+                leaders.candidates()
             }
-            Race::ByPartition(standings) => {
-                let columns = hold_all(&ranking.partition, &keys.batch.columns()[1..])?;
-                let partitions = PackedRows::new(&ranking.partition, &columns, keys.origins.len());
-                let entries =
-                    ranked
-                        .zip(partitions.bytes())
-                        .filter_map(|((slot, rank), partition)| {
-                            Some((slot?, xxh3_128(partition), rank))
-                        });
+            Race::ByPartition(standings, scale, partition) => {
+                let columns = hold_all(partition, &keys.batch.columns()[1..])?;
+                let partitions = PackedRows::new(partition, &columns, keys.origins.len());
+                let entries = slots
+                    .zip(scale.ranks(keys.batch.column(0))?)
+                    .zip(partitions.bytes())
+                    .filter_map(|((slot, rank), partition)| {
+                        Some((slot?, xxh3_128(partition), rank))
+                    });
                 standings.update(changed, entries);
+                standings.candidates()
             }
-        }
+            Race::Exact(ladder) => {
+                ladder.update(changed, slots, &keys.batch)?;
+                ladder.first()
+            }
+        };
         if !self.failing.is_empty() {
             for slot in changed {
                 self.failing.remove(slot);
             }
         }
-        self.failing
-            .extend(failed.into_iter().map(|row| slots[row]));
-        Ok(())
-    }
-
-    pub fn candidates(&mut self) -> Vec<u32> {
-        let mut slots = match &mut self.race {
-            Race::Open(passing) => {
-                BitIndexU32Iterator::new(passing.as_slice(), 0, passing.len()).collect()
-            }
-            Race::Overall(leaders) => leaders.candidates(),
-            Race::ByPartition(standings) => standings.candidates(),
-        };
-        slots.extend(&self.failing);
-        slots
+        self.failing.extend(failed.into_iter().map(|row| held[row]));
+        candidates.extend(&self.failing);
+        Ok(candidates)
     }
 }
 
-impl Ranking {
+impl Scale {
     /// Numbers that never sort otherwise than `keys` do, though they may tie where keys do not.
     fn ranks(&self, keys: &ArrayRef) -> Result<Vec<u64>> {
         const SIGN: u64 = 1 << 63;

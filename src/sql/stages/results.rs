@@ -15,6 +15,7 @@ use crate::engine::{
     Definition, Graph, Group, Operator, Outbox, Parcel, Seat, StageNode, StateFormat, Upstream,
 };
 use crate::format::{Outlet, encode_batch, encode_keys};
+use crate::sql::eval::Reject;
 use crate::sql::eval::range::within_range;
 use crate::sql::eval::rollup::Rollup;
 use crate::sql::eval::steps::{batch_of, concat, take_rows};
@@ -215,13 +216,11 @@ impl Results {
             let named = |rows: RecordBatch| {
                 batch_of(&stream.schema, rows.columns().to_vec(), rows.num_rows())
             };
-            let result = within_range(named(split.rest.run(&inputs, reject)?)?, reject)?;
-            Ok((
-                result,
-                removed
-                    .map(|rows| within_range(named(rows)?, &mut |_, _| {}))
-                    .transpose()?,
-            ))
+            let finish = |inputs: &[RecordBatch], reject: &mut Reject<'_>| {
+                within_range(named(split.rest.run(inputs, reject)?)?, reject)
+            };
+            let removed = removed.map(|rows| finish(&[rows], &mut |_, _| {}));
+            Ok((finish(&inputs, reject)?, removed.transpose()?))
         })
     }
 

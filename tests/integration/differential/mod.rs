@@ -136,6 +136,11 @@ fn rankings() {
 }
 
 #[test]
+fn first_rows() {
+    check(queries::first_rows);
+}
+
+#[test]
 fn rows_and_sets() {
     check(queries::rows_and_sets);
 }

@@ -124,7 +124,14 @@ const OTHERS: &[&str] = &[
     "bool_and(paid)",
     "sum(DISTINCT amount)",
     "string_agg(item, '|' ORDER BY id)",
+];
+
+const PICKS: &[&str] = &[
     "first_value(amount ORDER BY id DESC)",
+    "first_value(item ORDER BY id DESC)",
+    "last_value(item ORDER BY price, id)",
+    "first_value(price ORDER BY item DESC NULLS LAST, id) FILTER (WHERE paid)",
+    "last_value(paid ORDER BY id) IGNORE NULLS",
 ];
 
 const SCORES: &[&str] = &["count(*)", "sum(amount)", "max(price)"];
@@ -230,6 +237,33 @@ pub fn rankings(random: &mut Rng) -> Vec<Query> {
             "SELECT @ id, amount FROM events ORDER BY amount {direction}[, id] LIMIT {limit}"
         )),
     ]
+}
+
+pub fn first_rows(random: &mut Rng) -> Vec<Query> {
+    let (key, filter) = (pick(random, KEYS), pick(random, FILTERS));
+    let direction = pick(random, DIRECTIONS);
+    let firsts = format!(
+        "(SELECT id, shop, amount, row_number() OVER \
+         (PARTITION BY {key} ORDER BY price {direction}[, id]) AS place FROM events WHERE {filter})"
+    );
+    let others = [
+        format!("SELECT @ * FROM {firsts} WHERE place = 1"),
+        format!(
+            "SELECT @ shop, count(*) AS n, sum(amount) AS total \
+             FROM {firsts} WHERE place < 2 AND amount > 0 GROUP BY shop"
+        ),
+        format!(
+            "SELECT DISTINCT ON (item, paid) @ id, item FROM events \
+             ORDER BY item, paid, amount {direction}, id"
+        ),
+    ];
+    let mut queries = vec![
+        grouped(random, &[PICKS, PICKS, PLAIN], ""),
+        grouped(random, &[PICKS, PICKS], "HAVING count(*) > 1 ORDER BY a1"),
+        global(random, &[PICKS, PICKS]),
+    ];
+    queries.extend(others.map(|text| Query::new(text).maybe_unbounded()));
+    queries
 }
 
 pub fn rows_and_sets(random: &mut Rng) -> Vec<Query> {
@@ -343,5 +377,21 @@ pub fn lookups(random: &mut Rng) -> Vec<Query> {
             aggregates(random, &[PLAIN])
         ))
         .maybe_unbounded(),
+        Query::new(format!(
+            "SELECT @ shop, label, score FROM {} s {first} JOIN labels l ON s.item = l.item",
+            scores(random)
+        ))
+        .maybe_unbounded(),
+        Query::new(format!(
+            "SELECT @ label, sum(weight) AS total FROM {} s {second} JOIN labels l \
+             ON s.item = l.item GROUP BY label",
+            scores(random)
+        ))
+        .maybe_unbounded(),
+        Query::new(format!(
+            "SELECT @ event, sale, label FROM (SELECT e.id AS event, o.id AS sale, \
+             lower(o.item) AS item FROM events e JOIN orders o ON e.amount = o.amount) p \
+             {first} JOIN labels l ON p.item = l.item"
+        )),
     ]
 }
