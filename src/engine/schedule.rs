@@ -177,6 +177,9 @@ impl Schedule {
             .timeline
             .lock()
             .add(rules, finite, stored.unwrap_or(DAWN), now);
+        if !(finite || track.drains || rules.close_when_quiet) {
+            track.timeline.lock().await_when_quiet(slot, source);
+        }
         let lane = Arc::new(Lane {
             source,
             partition: track
@@ -264,7 +267,11 @@ impl Schedule {
             let waits = self.plan.sources[*source]
                 .event_time
                 .is_some_and(|e| !e.close_when_quiet);
-            waits && !track.has_ended() && track.timeline.lock().is_quiet()
+            let is_quiet = || {
+                let timeline = track.timeline.lock();
+                timeline.is_quiet() || timeline.stalled_sources().contains_key(source)
+            };
+            waits && !track.has_ended() && is_quiet()
         })
     }
 

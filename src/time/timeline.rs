@@ -1,6 +1,6 @@
 //! The watermark of a set of partitions whose batches close together.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use super::{DAWN, NEVER, Time, millis};
@@ -21,7 +21,8 @@ pub struct EventTime {
     pub idle: Duration,
     /// A record further ahead of the wall clock than this is a dead letter. The default is a day.
     pub max_ahead: Duration,
-    /// Whether the watermark of a quiet topic moves on at the wall clock's pace.
+    /// Whether windows go on without a source whose partitions are all idle: with the sources that it
+    /// meets in a stream or, once all are quiet, at the wall clock's pace.
     pub close_when_quiet: bool,
 }
 
@@ -52,6 +53,8 @@ struct Lane {
     watermark: Time,
     /// Finite files hold everything back until they end, so that none of their records is late.
     unordered: bool,
+    /// Its source, if windows wait for that while all its partitions are idle.
+    awaited_source: Option<usize>,
     silent_since: Time,
     idle: bool,
     finished: bool,
@@ -104,6 +107,7 @@ impl Timeline {
             rules,
             watermark,
             unordered,
+            awaited_source: None,
             silent_since: now,
             idle: false,
             finished: false,
@@ -113,6 +117,28 @@ impl Timeline {
             lead_bytes: 0,
         });
         self.lanes.len() - 1
+    }
+
+    /// Notes that `lane` is of a `source` whose stalled producer may yet deliver.
+    pub fn await_when_quiet(&mut self, lane: usize, source: usize) {
+        self.lanes[lane].awaited_source = Some(source);
+    }
+
+    /// The awaited sources whose partitions are all idle. Each holds its greatest watermark.
+    pub fn stalled_sources(&self) -> BTreeMap<usize, Time> {
+        let mut stalled = BTreeMap::new();
+        let awaited = |is_idle| {
+            let lanes = self.lanes.iter().filter(move |lane| lane.idle == is_idle);
+            lanes.filter_map(|lane| Some((lane.awaited_source?, lane.watermark)))
+        };
+        for (source, watermark) in awaited(true) {
+            let greatest = stalled.entry(source).or_insert(DAWN);
+            *greatest = watermark.max(*greatest);
+        }
+        for (source, _) in awaited(false) {
+            stalled.remove(&source);
+        }
+        stalled
     }
 
     pub fn watermark(&self) -> Time {
@@ -135,15 +161,18 @@ impl Timeline {
             .filter(|(other, _)| *other != lane);
         others
             .filter_map(|(_, other)| other.holds())
+            .chain(self.stalled_sources().into_values())
             .min()
             .unwrap_or(NEVER)
     }
 
     /// Notes that `lane` has records that tell the time. Bad ones and tombstones are silence.
     pub fn hear(&mut self, lane: usize, now: Time) {
-        if self.is_quiet() {
-            // A stalled producer may be back, and its other partitions need time to catch up.
-            for lane in &mut self.lanes {
+        // A stalled producer may be back, and its other partitions need time to catch up.
+        let (is_quiet, source) = (self.is_quiet(), self.lanes[lane].awaited_source);
+        if is_quiet || source.is_some_and(|source| self.stalled_sources().contains_key(&source)) {
+            let is_due = |lane: &&mut Lane| is_quiet || lane.awaited_source == source;
+            for lane in self.lanes.iter_mut().filter(is_due) {
                 (lane.idle, lane.silent_since) = (false, now);
             }
         }
@@ -189,7 +218,7 @@ impl Timeline {
     /// Moves the watermark as far as idleness and the wall clock allow.
     pub fn refresh(&mut self, now: Time) {
         self.follow_slowest();
-        if !self.is_quiet() {
+        if !self.is_quiet() || !self.stalled_sources().is_empty() {
             return;
         }
         let greatest = self
@@ -208,7 +237,8 @@ impl Timeline {
     }
 
     fn follow_slowest(&mut self) {
-        if let Some(slowest) = self.lanes.iter().filter_map(Lane::holds).min() {
+        let held = self.lanes.iter().filter_map(Lane::holds);
+        if let Some(slowest) = held.chain(self.stalled_sources().into_values()).min() {
             self.raise(slowest);
         }
     }
@@ -231,10 +261,22 @@ impl Timeline {
 
     /// Whether `lane` should wait for the others. The slowest lane waits only for the next step.
     pub fn is_ahead(&self, lane: usize) -> bool {
-        let blocks_for_good =
-            |other: &Lane| other.stranded && other.watermark < self.closed + self.interval;
         self.lanes[lane].lead_bytes > (LEAD_BYTES / self.lanes.len()).max(LEAST_LEAD_BYTES)
-            && !self.lanes.iter().any(blocks_for_good)
+            && !self.is_blocked_for_good()
+    }
+
+    /// Whether the next batch waits for records that this run will not read.
+    fn is_blocked_for_good(&self) -> bool {
+        let stalled = self.stalled_sources();
+        let held_for_good = |lane: &Lane| match lane.stranded {
+            true => Some(lane.watermark),
+            false => stalled
+                .get(&lane.awaited_source?)
+                .copied()
+                .filter(|_| lane.finished),
+        };
+        let mut held = self.lanes.iter().filter_map(held_for_good);
+        held.any(|held| held < self.closed + self.interval)
     }
 
     pub fn any_ahead(&self) -> bool {

@@ -109,6 +109,51 @@ fn after_a_stall_the_first_partition_to_resume_waits_for_the_others() {
     assert_all_counted(&job, process, &topic, &reference::totals(&events, 60, 30));
 }
 
+/// A job that totals the events of `busy` and `other` together. The second's source is `more`.
+fn over_two_topics(busy: &Topic, other: &Topic) -> Job {
+    let both = "FROM (SELECT * FROM events UNION ALL SELECT * FROM more)";
+    Job::by_event_time(busy)
+        .with("sources.more", other.source_keys())
+        .with(
+            "sources.more.event_time",
+            json!({"column": "ts", "delay": "2s", "idle": "1s"}),
+        )
+        .totals(1, 1)
+        .query(&TOTALS_SQL.replace("FROM events", both))
+        .console_sink()
+}
+
+#[test]
+fn windows_wait_for_a_topic_that_stalls_while_another_goes_on() {
+    let events = events(400, 50);
+    let (of_busy, of_stalled): (Vec<_>, Vec<_>) =
+        events.iter().cloned().partition(|event| event.id % 2 == 0);
+    let (busy, stalled) = (Topic::new(1), Topic::new(1));
+    stalled.send(&of_stalled[..50]);
+    let job = over_two_topics(&busy, &stalled);
+
+    let mut process = job.start();
+    process.wait_for_log("`more` is quiet");
+    busy.send(&of_busy);
+    busy.wait_until_consumed(&job, &mut process);
+    process.wait_for_reports(8);
+    stalled.send(&of_stalled[50..]);
+    assert_all_counted(&job, process, &stalled, &reference::totals(&events, 1, 1));
+}
+
+#[test]
+fn close_when_quiet_lets_the_other_topic_go_on() {
+    let events = events(200, 50);
+    let (busy, empty) = (Topic::new(1), Topic::new(1));
+    busy.send(&events);
+    let job = over_two_topics(&busy, &empty).with("sources.more.event_time.close_when_quiet", true);
+    let closed = reference::closed_totals(&events, 1, 1);
+
+    let mut process = job.start();
+    process.wait_for_rows(closed.len());
+    assert_same_rows(&process.stop().rows(), &closed);
+}
+
 #[test]
 fn a_partition_that_gets_only_bad_records_turns_idle() {
     let events = events(200, 50);
