@@ -244,7 +244,7 @@ pub fn first_rows(random: &mut Rng) -> Vec<Query> {
     let direction = pick(random, DIRECTIONS);
     let firsts = format!(
         "(SELECT id, shop, amount, row_number() OVER \
-         (PARTITION BY {key} ORDER BY price {direction}[, id]) AS place FROM events WHERE {filter})"
+         (PARTITION BY {key} ORDER BY price {direction}, id) AS place FROM events WHERE {filter})"
     );
     let others = [
         format!("SELECT @ * FROM {firsts} WHERE place = 1"),
