@@ -1,0 +1,16 @@
+SET 'parallelism.default' = '${CORES}';
+SET 'pipeline.object-reuse' = 'true';
+SET 'pipeline.auto-watermark-interval' = '20 ms';
+SET 'table.local-time-zone' = 'UTC';
+SET 'table.optimizer.agg-phase-strategy' = 'TWO_PHASE';
+SET 'table.exec.mini-batch.enabled' = 'true';
+SET 'table.exec.mini-batch.allow-latency' = '${SLIDE_MS} ms';
+SET 'table.exec.mini-batch.size' = '100000';
+SET 'taskmanager.memory.managed.size' = '256m';
+SET 'state.backend.type' = 'hashmap';
+SET 'execution.checkpointing.interval' = '${CHECKPOINT_MS} ms';
+SET 'execution.checkpointing.dir' = 'file://${FOLDER}/checkpoints';
+SET 'restart-strategy.type' = 'none';
+SET 'rest.bind-address' = '127.0.0.1';
+SET 'jobmanager.bind-host' = '127.0.0.1';
+SET 'taskmanager.bind-host' = '127.0.0.1';
