@@ -18,7 +18,7 @@ class Options:
     workloads: list[str]
     seed: int
     runs: int
-    seconds: float
+    seconds: int
     millions: int | None
     commit_ms: int
     port: int
