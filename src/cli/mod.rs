@@ -1,14 +1,16 @@
 //! The `panewise` command.
 
 mod demo;
+mod test;
 
+use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
 use crate::job::Job;
-use crate::runtime::{JobHandle, LogFormat, Until, init_logging};
+use crate::runtime::{Document, JobHandle, LogFormat, Until, init_logging};
 use crate::{Error, Result};
 
 /// Counts things in Kafka topics over sliding windows.
@@ -30,6 +32,8 @@ enum Command {
     Validate(JobFile),
     /// Says how each stream will run, what state it keeps, and each sink's guarantee
     Explain(JobFile),
+    /// Runs a job's [[tests]], with no broker, store or clock
+    Test(JobFile),
     /// Runs a live word count on an embedded broker
     Demo,
 }
@@ -65,7 +69,20 @@ struct Run {
 }
 
 impl JobFile {
+    /// Names the job, unless it names itself.
+    fn stem(&self) -> String {
+        self.job
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    }
+
     fn load(&self) -> Result<Job> {
+        Job::read(&self.document()?, &self.stem())
+    }
+
+    fn document(&self) -> Result<Document> {
         let pair = |set: &String| match set.split_once('=') {
             Some((key, value)) => Ok((key.trim().to_owned(), value.to_owned())),
             None => {
@@ -80,8 +97,8 @@ impl JobFile {
                 ))
             }
         };
-        Job::load(
-            &self.job,
+        Document::load(
+            Some(&self.job),
             &self.sets.iter().map(pair).collect::<Result<Vec<_>>>()?,
         )
     }
@@ -105,19 +122,40 @@ impl Run {
     }
 }
 
+/// Writes to stdout. A reader that has gone, as `head` does, is no failure.
+fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout
+        .write_all(text.as_ref())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::failed(error).within("standard output"))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Command {
+    fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Run(run) => run.run()?,
+            Self::Validate(file) => {
+                init_logging(file.load()?.settings.log_format);
+                tracing::info!("{} is valid", file.job.display());
+            }
+            Self::Explain(file) => print(file.load()?.explanation)?,
+            Self::Test(file) => return test::run(&file),
+            Self::Demo => demo::run()?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
 /// Runs the command line of this process, and gives its exit status.
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Run(run) => run.run(),
-        Command::Validate(file) => file.load().map(|job| {
-            init_logging(job.settings.log_format);
-            tracing::info!("{} is valid", file.job.display());
-        }),
-        Command::Explain(file) => file.load().map(|job| print!("{}", job.explanation)),
-        Command::Demo => demo::run(),
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
+    match Cli::parse().command.run() {
+        Ok(status) => status,
         Err(invalid @ Error::Invalid(_)) => {
             eprintln!("{invalid}");
             ExitCode::from(2)

@@ -14,6 +14,8 @@ pub(crate) struct TimeFormat {
     /// For times written without one.
     zone: Tz,
     pattern: Option<Vec<Item<'static>>>,
+    /// Whether text that does not match `pattern` may have a standard spelling.
+    falls_back: bool,
 }
 
 impl TimeFormat {
@@ -31,7 +33,16 @@ impl TimeFormat {
         Ok(Self {
             zone,
             pattern: pattern.map(parse).transpose()?,
+            falls_back: false,
         })
+    }
+
+    /// The same, but the standard spellings are read as well. A job's tests write times both ways.
+    pub fn or_standard(&self) -> Self {
+        Self {
+            falls_back: true,
+            ..self.clone()
+        }
     }
 
     /// Whether a bare number might be something other than an epoch time.
@@ -41,9 +52,10 @@ impl TimeFormat {
 
     pub fn parse(&self, text: &str) -> Result<i64, &'static str> {
         if let Some(pattern) = &self.pattern {
-            return self
-                .by_pattern(text, pattern)
-                .ok_or("does not match timestamp_format");
+            let time = self.by_pattern(text, pattern);
+            if time.is_some() || !self.falls_back {
+                return time.ok_or("does not match timestamp_format");
+            }
         }
         if let Ok(time) = string_to_datetime(&self.zone, text) {
             return Ok(time.timestamp_micros());

@@ -1,18 +1,22 @@
 //! Job files to a graph. `docs/job-files.md` is the reference.
 
+mod cases;
 mod formats;
 mod kafka_sink;
 mod loaders;
 mod order;
+mod quoting;
 mod sinks;
 mod sources;
 mod streams;
 mod tables;
 
-use std::path::Path;
 use std::time::Duration;
 
+use self::cases::Case;
+pub(crate) use self::cases::{Test, Verdict};
 use self::order::Planned;
+pub(crate) use self::quoting::{toml_key, toml_string};
 use crate::Result;
 use crate::engine::{Graph, SinkNode};
 use crate::runtime::{Document, Section, Settings, check_name};
@@ -28,22 +32,23 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    /// `sets` are the pairs given with `--set`.
-    pub fn load(file: &Path, sets: &[(String, String)]) -> Result<Self> {
-        Self::read(
-            &Document::load(Some(file), sets)?,
-            &file.file_stem().unwrap_or_default().to_string_lossy(),
-        )
+    pub fn read(document: &Document, default_name: &str) -> Result<Self> {
+        Self::plan(document, default_name, None)
     }
 
-    pub fn read(document: &Document, default_name: &str) -> Result<Self> {
+    /// For a test `case`, its rows take the place of the sources, and its expectations that of the sinks.
+    fn plan<'a>(
+        document: &'a Document,
+        default_name: &str,
+        mut case: Option<&mut Case<'a>>,
+    ) -> Result<Self> {
         let root = document.root();
         let mut settings = Settings::new(default_name, Duration::from_secs(1)).read(&root);
         refuse_later_features(&root);
         let (zone, calendar) = time_zone(&root);
 
         let mut catalog = Catalog::new(&zone);
-        let sources = sources::read(&root, &mut catalog);
+        let sources = sources::read(&root, &mut catalog, case.as_deref_mut());
         let times = catalog.relations.iter().map(|source| {
             sources
                 .sound
@@ -56,7 +61,7 @@ impl Job {
             calendar,
             times: times.collect(),
         };
-        let tables = tables::read(&root, &mut catalog);
+        let tables = tables::read(&root, &mut catalog, case.as_deref_mut());
         let broken = [sources.broken, tables.broken].concat();
         let mut streams = order::plan(
             streams::read(&root, &catalog),
@@ -66,7 +71,10 @@ impl Job {
             broken,
         );
         let mut graph = Graph::default();
-        sinks::read(&root, &settings, &clock, &mut streams, &mut graph);
+        match case {
+            Some(case) => case.finish(&root, &clock, &mut streams, &mut graph),
+            None => sinks::read(&root, &settings, &clock, &mut streams, &mut graph),
+        }
         let Planned { catalog, sound, .. } = streams;
         let split: Vec<_> = sound
             .into_iter()

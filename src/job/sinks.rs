@@ -95,7 +95,7 @@ fn stored(sink: Option<Box<dyn Sink>>) -> (Option<Box<dyn Sink>>, Form) {
 }
 
 /// The index of the stream called `from`. A source gets a stream of all its rows.
-fn find_stream<'a>(
+pub(super) fn find_stream<'a>(
     section: &Rc<Section<'a>>,
     from: &str,
     clock: &Clock,

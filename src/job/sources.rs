@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::cases::Case;
 use super::{formats, named};
 use crate::connectors::{FileSource, KafkaSource, Listed, Start, list_existing};
 use crate::engine::Source;
@@ -18,7 +19,11 @@ pub(super) struct Sources {
     pub broken: Vec<String>,
 }
 
-pub(super) fn read(root: &Section<'_>, catalog: &mut Catalog) -> Sources {
+pub(super) fn read(
+    root: &Section<'_>,
+    catalog: &mut Catalog,
+    mut case: Option<&mut Case<'_>>,
+) -> Sources {
     let mut sources = Sources::default();
     let sections = named(root, "sources");
     if sections.is_empty() {
@@ -89,10 +94,10 @@ pub(super) fn read(root: &Section<'_>, catalog: &mut Catalog) -> Sources {
         }
         if is_kafka.is_some() {
             section.finish()
-        } else {
-            section.abandon()
         }
-        sources.sound.extend(reader.zip(connector));
+        let stand_in = (case.as_mut().zip(reader.as_mut()))
+            .map(|(case, reader)| case.inputs.source(&section, reader, catalog.zone()));
+        sources.sound.extend(reader.zip(stand_in.or(connector)));
     }
     sources
 }

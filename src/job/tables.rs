@@ -1,5 +1,6 @@
 //! `[tables.NAME]`.
 
+use super::cases::Case;
 use super::{is_same, named, not_yet};
 use crate::engine::Source;
 use crate::runtime::Section;
@@ -28,7 +29,11 @@ enum Kind {
     Postgres,
 }
 
-pub(super) fn read<'a>(root: &Section<'a>, catalog: &mut Catalog) -> Tables<'a> {
+pub(super) fn read<'a>(
+    root: &Section<'a>,
+    catalog: &mut Catalog,
+    mut case: Option<&mut Case<'_>>,
+) -> Tables<'a> {
     let mut tables = Tables::default();
     for (name, section) in named(root, "tables") {
         if catalog.relation(name).is_some()
@@ -42,6 +47,15 @@ pub(super) fn read<'a>(root: &Section<'a>, catalog: &mut Catalog) -> Tables<'a> 
                 format!("a source or another table is called `{name}`"),
                 "rename one of them",
             );
+        }
+        if let Some(case) = &mut case
+            && case.inputs.replaces_table(name, &section)
+        {
+            match case.inputs.table(name, &section, catalog) {
+                Some(table) => _ = catalog.add(name, &table.rows().schema(), Derived::Table(table)),
+                None => tables.broken.push(name.to_owned()),
+            }
+            continue;
         }
         let kinds = [
             ("file", Kind::File),

@@ -2,7 +2,7 @@
 //! reported at once, with its line.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -58,13 +58,8 @@ impl Document {
     /// Like [`Document::load`], with the `text` of the file at hand.
     pub fn parse(file: Option<&Path>, text: &str, sets: &[(String, String)]) -> Result<Self> {
         let fail = |line, cause: String, hint: &str| refusal(file, line, cause, hint);
-        let line_at = |offset: usize| {
-            text.as_bytes()[..offset]
-                .iter()
-                .filter(|byte| **byte == b'\n')
-                .count()
-                + 1
-        };
+        let line_ends: Vec<_> = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
+        let line_at = |offset: usize| line_ends.partition_point(|end| *end < offset) + 1;
         // The parser's full message quotes the line, which may hold a password.
         let table = DeTable::parse(text).map_err(|error| {
             let line = error.span().map(|span| line_at(span.start));
@@ -75,7 +70,12 @@ impl Document {
             )
         })?;
         let mut lines = BTreeMap::new();
-        find_lines(table.get_ref(), "", &line_at, &mut lines);
+        find_lines(
+            &DeValue::Table(table.into_inner()),
+            "",
+            &line_at,
+            &mut lines,
+        );
 
         let variables = std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
@@ -130,11 +130,18 @@ impl Document {
         }
     }
 
+    /// Takes back mistakes that [`Document::finish`] gave, to report them with later ones.
+    #[cfg(feature = "sql")]
+    pub fn add_problems(&self, problems: Vec<Problem>) {
+        self.problems.borrow_mut().extend(problems);
+    }
+
     /// Fails with every mistake, in the order of the file. Gives the variables that were ignored.
     pub fn finish(&self) -> Result<Vec<String>> {
         let mut problems = self.problems.take();
+        let mut seen = BTreeSet::new();
+        problems.retain(|problem| seen.insert(problem.to_string()));
         problems.sort_by_key(|problem| problem.line);
-        problems.dedup();
         Error::check(problems).map(|()| self.ignored.take())
     }
 }
@@ -163,17 +170,31 @@ fn read_text(path: &Path) -> std::io::Result<String> {
 }
 
 fn find_lines(
-    table: &DeTable<'_>,
+    value: &DeValue<'_>,
     path: &str,
     line_at: &dyn Fn(usize) -> usize,
     lines: &mut BTreeMap<String, usize>,
 ) {
-    for (key, value) in table {
-        let path = join(path, key.get_ref());
-        if let DeValue::Table(inner) = value.get_ref() {
-            find_lines(inner, &path, line_at, lines);
+    let mut visit = |path: String, start: usize, inner: &DeValue<'_>| {
+        find_lines(inner, &path, line_at, lines);
+        lines.insert(path, line_at(start));
+    };
+    match value {
+        DeValue::Table(table) => {
+            for (key, inner) in table {
+                visit(join(path, key.get_ref()), key.span().start, inner.get_ref());
+            }
         }
-        lines.insert(path, line_at(key.span().start));
+        DeValue::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                visit(
+                    format!("{path}[{index}]"),
+                    item.span().start,
+                    item.get_ref(),
+                );
+            }
+        }
+        _ => {}
     }
 }
 
@@ -313,21 +334,8 @@ impl<'a> Section<'a> {
                 self.document.ignored.borrow_mut().push(variable.to_owned());
                 continue;
             }
-            let all = || {
-                format!(
-                    "the keys here are {}",
-                    known
-                        .iter()
-                        .map(|key| format!("`{key}`"))
-                        .collect::<Vec<_>>()
-                        .join(", ")
-                )
-            };
-            self.complain(
-                key,
-                format!("unknown key `{key}`"),
-                did_you_mean(key, known.iter().copied()).unwrap_or_else(all),
-            );
+            let hint = suggest(key, "the keys here are", known.iter().copied());
+            self.complain(key, format!("unknown key `{key}`"), hint);
         }
     }
 }
@@ -344,6 +352,21 @@ pub(crate) fn did_you_mean<'a>(
         .min_by_key(distance)
         .filter(|choice| distance(choice) <= 1 + word.len() / 4);
     nearest.map(|choice| format!("did you mean `{choice}`?"))
+}
+
+/// Suggests the nearest of `choices`, or else lists them after the words `all`.
+pub(crate) fn suggest<'a>(
+    word: &str,
+    all: &str,
+    choices: impl IntoIterator<Item = &'a str>,
+) -> String {
+    let mut seen = BTreeSet::new();
+    let choices: Vec<_> = choices
+        .into_iter()
+        .filter(|choice| seen.insert(*choice))
+        .collect();
+    did_you_mean(word, choices.iter().copied())
+        .unwrap_or_else(|| format!("{all} `{}`", choices.join("`, `")))
 }
 
 /// What job files need beyond plain settings.
@@ -458,8 +481,42 @@ impl<'a> Section<'a> {
         self.table.iter().flat_map(entries).collect()
     }
 
-    /// Passes over the remaining keys, when an earlier mistake leaves it unclear which are right.
-    pub fn abandon(self) {}
+    /// The tables of the array `[[key]]`.
+    pub fn sections(&self, key: &'static str) -> Vec<Section<'a>> {
+        match self.value(key) {
+            None => Vec::new(),
+            Some(Value::Array(items)) => {
+                let child = |(index, item)| self.child(&format!("{key}[{index}]"), item);
+                items.iter().enumerate().filter_map(child).collect()
+            }
+            Some(_) => {
+                let hint = format!("write [[{key}]], with two brackets, above each");
+                self.complain(key, "this must be a list of tables", hint);
+                Vec::new()
+            }
+        }
+    }
+
+    /// Every key and its value, as written.
+    pub fn entries(&self) -> impl Iterator<Item = (&'a str, &'a Value)> + use<'a> {
+        self.table.iter().map(|(key, value)| (key.as_str(), value))
+    }
+
+    /// Where the table starts in the file.
+    pub fn line(&self) -> Option<usize> {
+        self.document.lines.get(&self.path).copied()
+    }
+
+    /// Forgets the mistakes at `key` and below it.
+    pub fn excuse(&self, key: &str) {
+        let path = join(&self.path, key);
+        let is_within = |at: &String| {
+            at.strip_prefix(&path)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', ' ']))
+        };
+        let mut problems = self.document.problems.borrow_mut();
+        problems.retain(|problem| !problem.key.as_ref().is_some_and(is_within));
+    }
 }
 
 /// Replaces `${VAR}` and `${VAR:-default}`. Fails with the name of a variable that is not set.

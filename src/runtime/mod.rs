@@ -25,7 +25,7 @@ mod wiring;
 mod worker;
 
 #[cfg(feature = "sql")]
-pub(crate) use document::{Document, Section, did_you_mean};
+pub(crate) use document::{Document, Section, did_you_mean, suggest};
 pub use handle::JobHandle;
 pub(crate) use launch::{Launch, Launched};
 pub(crate) use logging::{LogFormat, init_logging};

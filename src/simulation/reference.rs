@@ -49,7 +49,7 @@ pub(super) fn results(input: &Input) -> Results {
             if let Some(Event { time, key, id }) = Event::parse(line) {
                 pairs.push((time / INTERVAL + 1, key, id));
             } else {
-                let letter = describe_letter("events", &format!("{partition}@{offset}"), line);
+                let letter = describe_letter("events", &format!("test/{partition}@{offset}"), line);
                 write(DEAD_LETTERS, &letter, None);
             }
         }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::fate::Fate;
 use super::input::Log;
-use crate::engine::{Opening, Partition, Polled, Position, Record, Records, Source};
+use crate::engine::{Opening, Partition, Polled, Position, Source};
+use crate::testing::MemoryRecords;
 use crate::{Error, Result};
 
 pub(super) struct LogSource {
@@ -49,11 +50,12 @@ impl Partition for Reader {
             return Ok(Polled::Finished);
         }
         self.offset = self.lines.len().min(first + self.fate.pick(1..4));
-        Ok(Polled::Records(Box::new(Lines {
-            partition: self.number,
-            first: first as i64,
-            lines: self.lines[first..self.offset].to_vec(),
-        })))
+        let lines = &self.lines[first..self.offset];
+        Ok(Polled::Records(Box::new(MemoryRecords::of_values(
+            self.number,
+            first,
+            lines,
+        ))))
     }
 
     fn offset(&self) -> i64 {
@@ -65,41 +67,5 @@ impl Partition for Reader {
             offset: self.offset(),
             detail: Vec::new(),
         }
-    }
-}
-
-struct Lines {
-    partition: usize,
-    first: i64,
-    lines: Vec<String>,
-}
-
-impl Records for Lines {
-    fn records(&self) -> Vec<Record<'_>> {
-        let numbered = (self.first..).zip(&self.lines);
-        numbered
-            .map(|(offset, line)| Record {
-                value: line.as_bytes(),
-                key: None,
-                offset,
-                timestamp: None,
-            })
-            .collect()
-    }
-
-    fn count(&self) -> usize {
-        self.lines.len()
-    }
-
-    fn bytes(&self) -> usize {
-        self.lines.iter().map(String::len).sum()
-    }
-
-    fn origin(&self) -> (&str, i32) {
-        ("log", self.partition as i32)
-    }
-
-    fn locate(&self, offset: i64) -> String {
-        format!("{}@{offset}", self.partition)
     }
 }

@@ -74,6 +74,14 @@ impl SourceReader {
         Ok(())
     }
 
+    /// Changes how records are read, given how they are read now.
+    pub fn decode_with(
+        &mut self,
+        change: impl FnOnce(&Decoding, &TimeFormat) -> (Decoding, TimeFormat),
+    ) {
+        (self.decoding, self.times) = change(&self.decoding, &self.times);
+    }
+
     pub fn name(&self) -> &str {
         &self.relation.name
     }

@@ -176,23 +176,28 @@ impl TestDriver {
             lane.observe_end(Some(partition.offset()), now);
         }
         job.schedule.refresh(now);
-        loop {
-            let step = job.schedule.begin_step();
-            let mut report = job.machine.step(&step)?;
-            let positions = job
-                .partitions
-                .iter()
-                .map(|(partition, lane)| (lane.source, lane.name.clone(), partition.position()));
-            report.positions.extend(positions);
-            job.schedule.end_step(&report);
-            job.checkpoint.record(&step, report)?;
-            deliver(job, false)?;
-            if job.checkpoint.is_snapshot_due() {
-                job.checkpoint.snapshot()?;
-            }
-            if !job.schedule.is_behind() {
-                return Ok(());
-            }
+        close_batches(job)
+    }
+}
+
+/// Runs one step, and more until no batch is left to close.
+pub(super) fn close_batches(job: &mut Launched) -> Result<()> {
+    loop {
+        let step = job.schedule.begin_step();
+        let mut report = job.machine.step(&step)?;
+        let positions = job
+            .partitions
+            .iter()
+            .map(|(partition, lane)| (lane.source, lane.name.clone(), partition.position()));
+        report.positions.extend(positions);
+        job.schedule.end_step(&report);
+        job.checkpoint.record(&step, report)?;
+        deliver(job, false)?;
+        if job.checkpoint.is_snapshot_due() {
+            job.checkpoint.snapshot()?;
+        }
+        if !job.schedule.is_behind() {
+            return Ok(());
         }
     }
 }

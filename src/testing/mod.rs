@@ -15,10 +15,19 @@
 
 mod batches;
 mod driver;
+mod records;
+#[cfg(feature = "sql")]
+mod replay;
 mod sink;
 mod source;
 
 pub use batches::{Batches, run, run_two, sorted};
 pub use driver::TestDriver;
+pub(crate) use records::MemoryRecords;
 pub use sink::TestSink;
 pub use source::TestSource;
+#[cfg(feature = "sql")]
+pub(crate) use {
+    records::OwnedRecord,
+    replay::{Arrival, Unplugged, replay},
+};

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::MemoryRecords;
 use crate::Result;
-use crate::engine::{Opening, Partition, Polled, Position, Record, Records, Source};
+use crate::engine::{Opening, Partition, Polled, Position, Source};
 use crate::time::{DAWN, Time, WallClock, batch_of};
 
 /// Chunks are tiny, so that even a short test spreads one partition over several workers.
@@ -137,11 +138,7 @@ impl Partition for Reader {
                 Polled::Pending
             });
         };
-        let chunk = Chunk {
-            partition: self.index as i32,
-            first: self.offset(),
-            values: values.to_vec(),
-        };
+        let chunk = MemoryRecords::of_values(self.index, self.offset, values);
         self.offset += values.len();
         Ok(Polled::Records(Box::new(chunk)))
     }
@@ -155,41 +152,5 @@ impl Partition for Reader {
             offset: self.offset(),
             detail: Vec::new(),
         }
-    }
-}
-
-struct Chunk {
-    partition: i32,
-    first: i64,
-    values: Vec<Vec<u8>>,
-}
-
-impl Records for Chunk {
-    fn records(&self) -> Vec<Record<'_>> {
-        let numbered = self.values.iter().zip(self.first..);
-        numbered
-            .map(|(value, offset)| Record {
-                value,
-                key: None,
-                offset,
-                timestamp: None,
-            })
-            .collect()
-    }
-
-    fn count(&self) -> usize {
-        self.values.len()
-    }
-
-    fn bytes(&self) -> usize {
-        self.values.iter().map(Vec::len).sum()
-    }
-
-    fn origin(&self) -> (&str, i32) {
-        ("test", self.partition)
-    }
-
-    fn locate(&self, offset: i64) -> String {
-        format!("test/{}@{offset}", self.partition)
     }
 }

@@ -32,6 +32,7 @@ mod group_offsets;
 mod idle_partitions;
 mod interrupted_commits;
 mod job_edits;
+mod job_tests;
 mod kafka_sink;
 mod kafka_source;
 mod kafka_windows;

@@ -102,6 +102,18 @@ impl Table {
         differs
     }
 
+    /// Replaces all rows with those of `chunk`. `decoder` builds every column.
+    pub fn fill(
+        &self,
+        decoder: &mut Decoder,
+        chunk: &dyn Records,
+        reject: &mut dyn FnMut(DeadLetter),
+    ) -> Result<()> {
+        let (columns, _) = decode(decoder, chunk, reject)?;
+        self.set(RecordBatch::try_new(self.rows().schema(), columns).map_err(Error::failed)?);
+        Ok(())
+    }
+
     pub fn rows(&self) -> RecordBatch {
         self.as_of(None).1
     }
