@@ -86,6 +86,8 @@ pub struct Problem {
     pub key: Option<String>,
     /// What is wrong.
     pub cause: String,
+    /// The line at fault within the key's value, above a line that marks the place.
+    pub excerpt: Option<String>,
     /// What to do about it.
     pub hint: String,
 }
@@ -97,6 +99,7 @@ impl Problem {
             line: None,
             key: None,
             cause: cause.into(),
+            excerpt: None,
             hint: hint.into(),
         }
     }
@@ -112,7 +115,11 @@ impl fmt::Display for Problem {
         if let Some(key) = &self.key {
             write!(f, "{key}: ")?;
         }
-        write!(f, "{}\n  hint: {}", self.cause, self.hint)
+        writeln!(f, "{}", self.cause)?;
+        if let Some(excerpt) = &self.excerpt {
+            writeln!(f, "{excerpt}")?;
+        }
+        write!(f, "  hint: {}", self.hint)
     }
 }
 

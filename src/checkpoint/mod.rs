@@ -7,12 +7,16 @@ mod edits;
 mod entry;
 mod file;
 mod journal;
+#[cfg(feature = "sql")]
+mod overview;
 mod recorder;
 mod recovery;
 mod snapshot;
 mod store;
 
 pub(crate) use delivery::Delivery;
+#[cfg(feature = "sql")]
+pub(crate) use overview::Overview;
 pub(crate) use recorder::{Checkpoint, Console};
 pub(crate) use recovery::Recovery;
 #[cfg(test)]

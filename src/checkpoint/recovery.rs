@@ -159,7 +159,7 @@ fn with_way_forward(error: Error) -> Error {
 
 /// The entries to apply to the empty `journal`, from the newest back to the last snapshot, and what
 /// is wrong with a newer one that was passed over.
-fn read_since_snapshot(journal: &mut Journal) -> Result<(Vec<Entry>, Option<Error>)> {
+pub(super) fn read_since_snapshot(journal: &mut Journal) -> Result<(Vec<Entry>, Option<Error>)> {
     let store = journal.store.clone();
     let files = store
         .list()?

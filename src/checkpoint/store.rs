@@ -91,6 +91,26 @@ impl ObjectJournalStore {
         })
     }
 
+    /// Opens a checkpoint folder without its lock, so a job may be running. Nothing is to be written.
+    #[cfg(feature = "sql")]
+    pub fn for_reading(checkpoint: &Path) -> Result<Self> {
+        let folder = checkpoint.join("journal");
+        let objects = LocalFileSystem::new_with_prefix(&folder).map_err(|error| {
+            match folder.try_exists() {
+                Ok(false) => Error::Failed(format!(
+                    "there is no checkpoint at {}",
+                    checkpoint.display()
+                )),
+                _ => Error::failed(error),
+            }
+        })?;
+        Ok(Self {
+            objects: Arc::new(objects),
+            folder,
+            lock: Mutex::new(None),
+        })
+    }
+
     fn wait<T>(
         &self,
         name: &str,

@@ -37,9 +37,11 @@ pub(super) fn run() -> Result<()> {
         settings, graph, ..
     } = Job::read(&document, "demo")?;
     init_logging(settings.log_format);
-    eprintln!("Counting the words of the last 10 seconds, every 2 seconds. Ctrl-C stops.");
-    eprintln!("The embedded broker is at {address}. Type lines into it from another terminal:\n");
-    eprintln!("    kcat -P -b {address} -t {TOPIC}\n");
+    super::say(format!(
+        "Counting the words of the last 10 seconds, every 2 seconds. Ctrl-C stops.\n\
+         The embedded broker is at {address}. Type lines into it from another terminal:\n\n    \
+         kcat -P -b {address} -t {TOPIC}\n"
+    ));
 
     let producer = ClientConfig::new()
         .set("bootstrap.servers", &address)

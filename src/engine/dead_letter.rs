@@ -40,6 +40,14 @@ impl DeadLetter {
         }
     }
 
+    /// The record as its source held it, unless only part of it was kept.
+    #[cfg(feature = "sql")]
+    pub fn original(&self) -> Option<Vec<u8>> {
+        let decoded = || STANDARD.decode(self.record_base64.as_ref()?).ok();
+        let record = self.record.clone().map(String::into_bytes).or_else(decoded);
+        record.filter(|_| !self.reason.ends_with(super::limits::CUT_SHORT))
+    }
+
     pub fn bytes(&self) -> usize {
         let record = self.record.as_ref().or(self.record_base64.as_ref());
         size_of::<Self>() + self.reason.len() + record.map_or(0, String::len)

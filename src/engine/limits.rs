@@ -9,6 +9,8 @@ pub(crate) const MAX_RECORD_BYTES: usize = 64 << 20;
 pub(crate) const MAX_CHUNK_BYTES: usize = 64 << 20;
 /// How much of a record over the limit its dead letter holds.
 const KEPT_BYTES: usize = 1 << 10;
+/// Ends the reason of such a dead letter.
+pub(super) const CUT_SHORT: &str = "only its start is kept";
 
 /// Takes the records that are over the limit out of `records`, which are those of `chunk`.
 pub(crate) fn refuse_oversized(
@@ -25,7 +27,7 @@ pub(crate) fn refuse_oversized(
     };
     for record in records.extract_if(.., is_oversized) {
         let reason = format!(
-            "the record is over the limit of {} MiB; only its start is kept",
+            "the record is over the limit of {} MiB; {CUT_SHORT}",
             MAX_RECORD_BYTES >> 20
         );
         let start = &record.value[..record.value.len().min(KEPT_BYTES)];

@@ -137,8 +137,7 @@ impl Inference {
             for record in chunk.records() {
                 let object = serde_json::from_slice::<Map<_, _>>(record.value);
                 for (name, value) in object.into_iter().flatten() {
-                    let column = self.column(name.trim());
-                    self.widen(column, Kind::of_json(&value), String::new);
+                    self.add_value(&name, &value);
                 }
             }
             return;
@@ -157,6 +156,26 @@ impl Inference {
                 }
             }
         }
+    }
+
+    /// Takes in one key of a JSON object.
+    pub fn add_value(&mut self, name: &str, value: &Value) {
+        let column = self.column(name.trim());
+        self.widen(column, Kind::of_json(value), String::new);
+    }
+
+    /// Makes TEXT of the columns that [`Inference::finish`] would refuse, and names them.
+    pub fn keep_unclear_as_text(&mut self) -> Vec<String> {
+        let is_unclear = |column: &&mut Column| matches!(column.kind, Kind::Dotted | Kind::Unclear);
+        let settle = |column: &mut Column| {
+            column.kind = Kind::Text;
+            column.name.clone()
+        };
+        self.columns
+            .iter_mut()
+            .filter(is_unclear)
+            .map(settle)
+            .collect()
     }
 
     fn column(&mut self, name: &str) -> usize {

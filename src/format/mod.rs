@@ -43,7 +43,7 @@ pub(crate) use text::{SHORT_BYTES, short_words};
 pub(crate) use {
     builder::Fields,
     decoder::{Decoder, Decoding},
-    delimited::Dialect,
+    delimited::{Dialect, is_filler_row, texts},
     header::match_columns,
     infer::Inference,
     table::{encode_batch, encode_keys, row_as_json},

@@ -8,7 +8,7 @@ use regex::Regex;
 use super::not_yet;
 use crate::format::{Decoding, Dialect, TimeFormat};
 use crate::runtime::Section;
-use crate::sql::{Catalog, Mistake};
+use crate::sql::Catalog;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
@@ -90,7 +90,7 @@ pub(super) fn columns(section: &Section<'_>, catalog: &Catalog) -> Option<Vec<Fi
     }
     catalog
         .columns(&section.verbatim("columns")?)
-        .map_err(|Mistake { cause, hint }| section.complain("columns", cause, hint))
+        .map_err(|mistake| super::pointer::complain(section, "columns", mistake))
         .ok()
 }
 

@@ -2,9 +2,12 @@
 
 mod cases;
 mod formats;
+mod init;
 mod kafka_sink;
+mod letters;
 mod loaders;
 mod order;
+mod pointer;
 mod quoting;
 mod sinks;
 mod sources;
@@ -15,8 +18,9 @@ use std::time::Duration;
 
 use self::cases::Case;
 pub(crate) use self::cases::{Test, Verdict};
+pub(crate) use self::init::{Draft, Origin, SampledFormat};
+pub(crate) use self::letters::Letters;
 use self::order::Planned;
-pub(crate) use self::quoting::{toml_key, toml_string};
 use crate::Result;
 use crate::engine::{Graph, SinkNode};
 use crate::runtime::{Document, Section, Settings, check_name};
@@ -36,6 +40,11 @@ impl Job {
         Self::plan(document, default_name, None)
     }
 
+    /// Reads the top-level keys alone.
+    pub fn settings(root: &Section<'_>, default_name: &str) -> Settings {
+        Settings::new(default_name, Duration::from_secs(1)).read(root)
+    }
+
     /// For a test `case`, its rows take the place of the sources, and its expectations that of the sinks.
     fn plan<'a>(
         document: &'a Document,
@@ -43,7 +52,7 @@ impl Job {
         mut case: Option<&mut Case<'a>>,
     ) -> Result<Self> {
         let root = document.root();
-        let mut settings = Settings::new(default_name, Duration::from_secs(1)).read(&root);
+        let mut settings = Self::settings(&root, default_name);
         refuse_later_features(&root);
         let (zone, calendar) = time_zone(&root);
 

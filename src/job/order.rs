@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use super::is_same;
 use super::streams::{Clock, Complaint, Declared, Understood};
 use super::tables::StreamTable;
+use super::{is_same, pointer};
 use crate::connectors::table::Table;
 use crate::runtime::did_you_mean;
 use crate::sql::{Catalog, Derived, Mistake};
@@ -111,8 +111,8 @@ pub(super) fn plan<'a>(
                 "CAST them in the stream",
             );
         }
-        for (stream, (key, Mistake { cause, hint })) in complaints {
-            declared[stream].section.complain(key, cause, hint);
+        for (stream, (key, mistake)) in complaints {
+            pointer::complain(&declared[stream].section, key, mistake);
         }
         return follow_tables(planned, tables, clock);
     }

@@ -8,7 +8,7 @@ use crate::connectors::{FileSource, KafkaSource, Listed, Start, list_existing};
 use crate::engine::Source;
 use crate::format::{Framing, TimeFormat};
 use crate::runtime::Section;
-use crate::sql::{Catalog, Mistake, Relation, SourceReader};
+use crate::sql::{Catalog, Relation, SourceReader};
 use crate::time::EventTime;
 
 #[derive(Default)]
@@ -86,8 +86,8 @@ pub(super) fn read(
             if let (Some(reader), Some(column)) = (&mut reader, column) {
                 reader
                     .set_event_time(catalog, &column, rules)
-                    .unwrap_or_else(|Mistake { cause, hint }| {
-                        section.complain("column", cause, hint)
+                    .unwrap_or_else(|mistake| {
+                        super::pointer::complain(&section, "column", mistake)
                     });
             }
             section.finish();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::{is_same, named};
+use super::{is_same, named, pointer};
 use crate::engine::Definition;
 use crate::runtime::Section;
 use crate::sql::{Catalog, Emitting, Mistake, Query, Readers, Stream};
@@ -219,11 +219,15 @@ impl<'a> Understood<'a> {
         let (query, window) = match (query, declared.shape.window(interval, clock)) {
             (Ok(query), Ok(window)) => (query, window),
             (query, window) => {
+                let mistakes = query
+                    .err()
+                    .into_iter()
+                    .flat_map(|first| pointer::with_hidden(first, sql, catalog));
                 return Err(window
                     .err()
                     .into_iter()
                     .flatten()
-                    .chain(query.err().map(|mistake| ("sql", mistake)))
+                    .chain(mistakes.map(|mistake| ("sql", mistake)))
                     .collect());
             }
         };
@@ -301,7 +305,7 @@ impl<'a> Understood<'a> {
             whole_result,
         );
         let mut stream = stream
-            .map_err(|Mistake { cause, hint }| self.section.complain("sql", cause, hint))
+            .map_err(|mistake| pointer::complain(&self.section, "sql", mistake))
             .ok()?;
         stream.parallelism = self.parallelism;
         stream.follows = (!self.followed.is_empty()).then_some((self.followed, clock.interval));

@@ -23,6 +23,8 @@ const MAX_BYTES: u64 = 16 << 20;
 /// A tree of keys, and the mistakes found in it so far.
 pub(crate) struct Document {
     file: Option<PathBuf>,
+    #[cfg(feature = "sql")]
+    text: String,
     tree: Map<String, Value>,
     /// By dotted path.
     lines: BTreeMap<String, usize>,
@@ -113,6 +115,8 @@ impl Document {
             .map_err(|error| fail(None, error.to_string(), "correct that key"))?;
         Ok(Self {
             file: file.map(Path::to_owned),
+            #[cfg(feature = "sql")]
+            text: text.to_owned(),
             tree,
             lines,
             overrides,
@@ -376,6 +380,22 @@ impl<'a> Section<'a> {
         self.value(key).is_some()
     }
 
+    /// Notes a mistake at `span` within `value`, which is that of `key`.
+    pub fn complain_within(
+        &self,
+        key: &str,
+        value: &str,
+        span: std::ops::Range<usize>,
+        cause: impl Into<String>,
+        hint: impl Into<String>,
+    ) {
+        self.complain(key, cause, hint);
+        if let Some(problem) = self.document.problems.borrow_mut().last_mut() {
+            let file = problem.line.map(|line| (self.document.text.as_str(), line));
+            problem.excerpt = Some(super::excerpt::excerpt(value, span, file));
+        }
+    }
+
     /// Complains if `key` is absent. `example` is a value for it.
     pub fn require(&self, key: &'static str, example: &str) -> &Self {
         if !self.has(key) {
@@ -399,14 +419,16 @@ impl<'a> Section<'a> {
             .iter()
             .map(|(name, _)| format!("\"{name}\""))
             .collect();
-        self.parse(key, &format!("use {}", names.join(" or ")), |text| {
-            let chosen = choices
-                .iter()
-                .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-            chosen
-                .map(|(_, value)| value.clone())
-                .ok_or(format!("\"{text}\" is not a known {key}"))
-        })
+        let text = self.text(key)?;
+        let chosen = choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+        if chosen.is_none() {
+            let near = did_you_mean(&text, choices.iter().map(|(name, _)| *name));
+            let hint = near.unwrap_or(format!("use {}", names.join(" or ")));
+            self.complain(key, format!("\"{text}\" is not a known {key}"), hint);
+        }
+        chosen.map(|(_, value)| value.clone())
     }
 
     pub fn flag(&self, key: &'static str) -> Option<bool> {

@@ -25,6 +25,7 @@ use crate::{Error, Result};
 
 /// How long a finished job waits for its threads, one of which may be stuck on a dead broker.
 const THREAD_PATIENCE: Duration = Duration::from_secs(2);
+const READER_GONE: &str = "standard output has no reader";
 
 /// A running job. Await it, or call [`JobHandle::wait`], for its result. Dropping it stops the job.
 #[must_use = "dropping the handle stops the job"]
@@ -142,6 +143,9 @@ impl Runner {
         if all_gone.recv_timeout(THREAD_PATIENCE) == Err(RecvTimeoutError::Timeout) {
             tracing::debug!("a thread of the job is still busy, and is left to end by itself");
         }
+        if matches!(&result, Err(Error::Failed(cause)) if cause.ends_with(READER_GONE)) {
+            return Ok(());
+        }
         result.inspect(|()| tracing::info!("job finished"))
     }
 
@@ -185,7 +189,7 @@ impl Runner {
             graph,
             settings,
             store: Arc::new(store),
-            console: standard_output(self.stops.clone()),
+            console: standard_output(self.stops.clone(), settings.checkpoint.is_some()),
             new_life: &mut || fastrand::u64(..),
             wait_out: &mut wait_out,
         };
@@ -197,11 +201,16 @@ impl Runner {
 }
 
 /// Prints to stdout. When its reader has gone, as `head` does, the job stops without complaint.
-fn standard_output(stops: UnboundedSender<()>) -> Console {
+///
+/// A job that `is_durable` stops before it stores the step, so that the next run prints it.
+fn standard_output(stops: UnboundedSender<()>, is_durable: bool) -> Console {
     let is_closed = AtomicBool::new(false);
     Box::new(
         move |outputs| match console::print(outputs.iter().map(|(_, output)| output)) {
             Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
+                if is_durable {
+                    return Err(Error::failed(READER_GONE));
+                }
                 if !is_closed.swap(true, Ordering::SeqCst) {
                     stops.send(()).ok();
                 }

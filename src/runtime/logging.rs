@@ -34,6 +34,8 @@ pub(crate) fn init_logging(format: LogFormat) {
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
+        // It would report a closed stderr on stderr, and panic.
+        .log_internal_errors(false)
         .with_target(false);
     let installed = match format {
         LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).try_init(),

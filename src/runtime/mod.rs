@@ -10,6 +10,8 @@
 mod actor;
 mod clock;
 mod document;
+#[cfg(feature = "sql")]
+mod excerpt;
 mod handle;
 mod journal;
 mod launch;

@@ -104,7 +104,10 @@ impl From<ParserError> for Mistake {
         let cause = error
             .to_string()
             .replace("sql parser error", "syntax error");
-        Self::new(cause, "lines and columns count from the start of the SQL")
+        Self::new(
+            cause,
+            "look for a missing or stray comma, bracket or quote, or a misspelt keyword",
+        )
     }
 }
 

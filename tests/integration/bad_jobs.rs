@@ -161,3 +161,55 @@ fn neither_validate_nor_a_refused_run_connects() {
         .expect_exit(0);
     assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
 }
+
+#[test]
+fn each_misspelt_name_in_a_query_is_pointed_at_on_its_own_line() {
+    let job = good_job().query("SELECT 'é', itme, countt(*)\nFROM evnts\nGROUP BY itme");
+    let line = 1 + job
+        .text()
+        .lines()
+        .position(|line| line.starts_with("SELECT"))
+        .unwrap();
+    let run = Process::spawn(&mut job.command("validate", &[]))
+        .finish()
+        .expect_exit(2);
+    let report = run.stderr.join("\n").to_lowercase();
+    for (line, sql, mark, right) in [
+        (
+            line,
+            "select 'é', itme, countt(*)",
+            "            ^^^^",
+            "`item`",
+        ),
+        (
+            line,
+            "select 'é', itme, countt(*)",
+            "                  ^^^^^^",
+            "'count'",
+        ),
+        (line + 1, "from evnts", "     ^^^^^", "`events`"),
+    ] {
+        let expected = format!("{line} | {sql}\n       | {mark}\n  hint: did you mean {right}?");
+        assert!(report.contains(&expected), "no {expected}");
+    }
+}
+
+#[test]
+fn a_syntax_error_is_pointed_at() {
+    for (key, sql, mark) in [
+        ("streams.results.sql", "SELECT id FROM", "              ^"),
+        (
+            "streams.results.sql",
+            "SELECT id FROM events ORDER id",
+            "                      ^^^^^",
+        ),
+        (
+            "sources.events.columns",
+            "id BIGINT item TEXT",
+            "          ^^^^",
+        ),
+    ] {
+        let run = Process::spawn(&mut good_job().with(key, sql).command("validate", &[])).finish();
+        assert!(run.stderr.contains(&format!("       | {mark}")));
+    }
+}

@@ -4,7 +4,7 @@ use crate::harness::*;
 use crate::many_streams::*;
 
 /// Each fenced block's label and content.
-fn blocks(markdown: &str) -> impl Iterator<Item = (&str, &str)> {
+pub fn blocks(markdown: &str) -> impl Iterator<Item = (&str, &str)> {
     let fenced = markdown.split("```").skip(1).step_by(2);
     fenced.map(|block| block.split_once('\n').unwrap())
 }

@@ -7,6 +7,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::format::TimeFormat;
+use crate::job::is_same;
+use crate::job::quoting::{toml_key, toml_string};
 use crate::runtime::Section;
 
 /// Floats are compared to this many digits, as the order of a sum moves the last few.
@@ -35,7 +37,7 @@ pub(super) fn text(row: &Value) -> String {
 pub(super) fn field<'a>(object: &'a Object, name: &str) -> Option<&'a RawValue> {
     let in_any_case = || {
         let mut entries = object.iter();
-        entries.find_map(|(key, value)| crate::job::is_same(key, name).then_some(value))
+        entries.find_map(|(key, value)| is_same(key, name).then_some(value))
     };
     object.get(name).or_else(in_any_case).map(AsRef::as_ref)
 }
@@ -44,7 +46,7 @@ pub(super) fn field<'a>(object: &'a Object, name: &str) -> Option<&'a RawValue> 
 pub(super) fn spell_row(object: &Object, columns: &Fields, times: &TimeFormat) -> String {
     let entries = columns.iter().filter_map(|column| {
         let value = field(object, column.name()).filter(|value| value.get() != "null")?;
-        let key = crate::job::toml_key(column.name());
+        let key = toml_key(column.name());
         Some(format!(
             "{key} = {}",
             spell(value, column.data_type(), times)
@@ -78,11 +80,10 @@ fn spell(value: &RawValue, data_type: &DataType, times: &TimeFormat) -> String {
         }
         DataType::Struct(columns) => {
             let object: Object = serde_json::from_str(json).ok()?;
-            let is_known =
-                |key: &String| columns.iter().any(|c| crate::job::is_same(c.name(), key));
+            let is_known = |key: &String| columns.iter().any(|c| is_same(c.name(), key));
             (object.keys().all(is_known)).then(|| spell_row(&object, columns, times))
         }
-        _ => string.as_deref().map(crate::job::toml_string),
+        _ => string.as_deref().map(toml_string),
     };
     spelled().unwrap_or_else(|| json.to_owned())
 }

@@ -24,7 +24,7 @@ pub fn panewise() -> Command {
     without_settings(Command::new(env!("CARGO_BIN_EXE_panewise")))
 }
 
-fn without_settings(mut command: Command) -> Command {
+pub fn without_settings(mut command: Command) -> Command {
     for (name, _) in std::env::vars_os() {
         if name.to_string_lossy().starts_with("PANEWISE_") || name == "RUST_LOG" {
             command.env_remove(name);

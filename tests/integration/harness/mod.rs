@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 pub use broker::{Broker, PrivateBroker, UnusedAddress, kafka_script};
 #[allow(unused_imports)]
 pub use certificates::{Certificates, Identity};
-pub use job::{COPY_SQL, Job, TOTALS_SQL, panewise};
+pub use job::{COPY_SQL, Job, TOTALS_SQL, panewise, without_settings};
 pub use load::under_load;
 pub use output_files::OutputFolder;
 pub use process::{Finished, Output, Process};
