@@ -92,7 +92,7 @@ ENGINES = {
             "jvm",
             module="spark",
             main="Structured",
-            heap=1024,
+            heap=2048,
         ),
     ]
 }

@@ -58,7 +58,6 @@ def write_sql(
     rows = [
         row.split(",") for row in (folder / "campaigns.csv").read_text().split()[1:]
     ]
-    campaign_of = {int(ad): campaign for ad, campaign in rows}
     sql = Template(
         "\n".join(file.read_text() for file in files if file.exists())
     ).substitute(
@@ -67,9 +66,7 @@ def write_sql(
         CORES=len(os.sched_getaffinity(0)),
         SLIDE_SECONDS=f"{workload.slide_ms / 1000:g}",
         WINDOW_SECONDS=f"{workload.window_ms / 1000:g}",
-        CAMPAIGNS=", ".join(
-            campaign_of.get(ad, "NULL") for ad in range(max(campaign_of) + 1)
-        ),
+        CAMPAIGNS=" ".join(f"WHEN {ad} THEN {campaign}" for ad, campaign in rows),
     )
     (folder / "job.sql").write_text(sql)
 

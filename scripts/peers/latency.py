@@ -5,24 +5,27 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Event
+from typing import IO, Any
 
 from confluent_kafka import Producer
 
 from . import broker, check, commands, expected, inputs
 from .catalog import PARTITIONS, Engine, NoFigure, Workload
 from .options import Options
-from .process import started
+from .process import Process, started
 from .results import Result
 
 EVENTS_PER_SECOND = 10_000
 TICK_MS = 10
+# The longest that an engine may take to write its first row.
+START_SECONDS = 40
 # How long the last window is waited for. An engine that is further behind does not hold the load.
 PATIENCE_SECONDS = 3
 
 
 def ticks(options: Options) -> dict[int, list[bytes]]:
     """The records of `ads` for each tick from a moment just ahead, stamped with that tick."""
-    events = 2 * options.seconds * EVENTS_PER_SECOND
+    events = (START_SECONDS + 2 * options.seconds) * EVENTS_PER_SECOND
     with inputs.generator(options, "print", "ads", events) as output:
         records = output.read().splitlines()
     size, start = EVENTS_PER_SECOND * TICK_MS // 1000, (int(time.time()) + 3) * 1000
@@ -58,6 +61,23 @@ def produce(
     return sent
 
 
+def receive(
+    process: Process, reader: Any, rows: IO[bytes], until: float, first: bool
+) -> bool:
+    """Copies rows `until` a time, or only the `first` that come. Says whether any did."""
+    any_came = False
+    while time.time() < until and not (first and any_came):
+        if (row := reader.poll(0.1)) is not None and not row.error():
+            messages, now = [row, *reader.consume(10_000, 0)], time.time()
+            rows.writelines(
+                check.with_arrival(m.value(), now) for m in messages if not m.error()
+            )
+            any_came = True
+        if process.has_ended():
+            raise process.failure()
+    return any_came
+
+
 def measure(options: Options, engine: Engine, workload: Workload, log: Path) -> Result:
     schedule, stop = ticks(options), Event()
     with (
@@ -77,31 +97,28 @@ def measure(options: Options, engine: Engine, workload: Workload, log: Path) -> 
                 produce, options, f"{results}-input", schedule, stop
             )
             try:
-                while time.time() < max(schedule) / 1000 + PATIENCE_SECONDS:
-                    if (first := reader.poll(0.1)) is not None:
-                        messages, now = [first, *reader.consume(10_000, 0)], time.time()
-                        file.writelines(
-                            check.with_arrival(row.value(), now)
-                            for row in messages
-                            if not row.error()
-                        )
-                    if process.has_ended():
-                        raise process.failure()
+                if not receive(
+                    process, reader, file, min(schedule) / 1000 + START_SECONDS, True
+                ):
+                    raise NoFigure(f"wrote nothing in {START_SECONDS} s")
+                warm = int(time.time()) + options.seconds
+                receive(
+                    process,
+                    reader,
+                    file,
+                    warm + options.seconds + PATIENCE_SECONDS,
+                    False,
+                )
             finally:
                 stop.set()
-        records.write_bytes(
-            b"".join(b"\n".join(tick) + b"\n" for tick in schedule.values())
-        )
+        killed, sent = time.time(), producing.result()
+        records.write_bytes(b"".join(b"\n".join(schedule[due]) + b"\n" for due in sent))
         right = command.folder / "expected.parquet"
         expected.work_out(
             workload, str(records), command.folder / "campaigns.csv", right
         )
-        finished = check.finished_windows(workload, right, rows, killed=time.time())
-    sent = producing.result()
-    # The first half is warm-up.
-    measured = range(
-        min(schedule) + options.seconds * 1000, max(schedule), workload.slide_ms
-    )
+        finished = check.finished_windows(workload, right, rows, killed)
+    measured = range(warm * 1000, (warm + options.seconds) * 1000, workload.slide_ms)
     if late := [
         until for until in measured if until not in finished or until not in sent
     ]:

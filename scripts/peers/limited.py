@@ -61,7 +61,7 @@ class Run:
                 )
                 last_row_time = now
             is_writing = now - last_row_time < 0.5
-            has_enough = self.newest_until - FIRST_TIME > 2.5 * self.stride
+            has_enough = self.newest_until - FIRST_TIME > 3 * self.stride
             if self.newest_until >= self.last_until and not is_writing:
                 return
             if now - process.began > self.limit * (1 if has_enough else OVERTIME):

@@ -3,7 +3,11 @@ CREATE SOURCE bids (
   WATERMARK FOR ts AS ts - INTERVAL '0' SECOND
 ) FROM KAFKA (
   'bootstrap.servers' = '${BROKERS}', 'topic' = '${TOPIC}', 'group.id' = '${RESULTS}',
-  'startup.mode' = 'earliest', 'latency.profile' = 'throughput'
+  'startup.mode' = 'earliest', 'latency.profile' = 'throughput',
+-- A full channel pauses the consumer, which drops what it has fetched. Small fetches keep that
+-- cheap, and keep the partitions in step.
+  'reader.channel.capacity' = '200000', 'max.partition.fetch.bytes' = '131072',
+  'queued.max.messages.kbytes' = '2048', 'kafka.fetch.queue.backoff.ms' = '5'
 ) FORMAT JSON;
 
 CREATE STREAM auctions AS
@@ -18,9 +22,10 @@ EMIT ON WINDOW CLOSE;
 CREATE STREAM totals AS
 SELECT until, auction, n, price
 FROM (SELECT *, row_number() OVER (PARTITION BY until ORDER BY n DESC, auction) AS place FROM auctions)
-WHERE place <= 10;
+-- Written as `place <= 10`, it would keep ten rows of all the windows that close together.
+WHERE place BETWEEN 1 AND 10;
 
 CREATE SINK results FROM totals INTO KAFKA (
   'bootstrap.servers' = '${BROKERS}', 'topic' = '${RESULTS}',
-  'latency.profile' = 'throughput'
+  'latency.profile' = 'throughput', 'linger.ms' = '1', 'compression.type' = 'none'
 ) FORMAT JSON;

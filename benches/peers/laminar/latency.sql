@@ -3,12 +3,17 @@ CREATE SOURCE ads (
   WATERMARK FOR ts AS ts - INTERVAL '0' SECOND
 ) FROM KAFKA (
   'bootstrap.servers' = '${BROKERS}', 'topic' = '${TOPIC}', 'group.id' = '${RESULTS}',
-  'startup.mode' = 'earliest', 'latency.profile' = 'low_latency'
+  'startup.mode' = 'earliest', 'latency.profile' = 'low_latency',
+-- A full channel pauses the consumer, which drops what it has fetched. Small fetches keep that
+-- cheap, and keep the partitions in step.
+  'reader.channel.capacity' = '200000', 'max.partition.fetch.bytes' = '131072',
+  'queued.max.messages.kbytes' = '2048', 'kafka.fetch.queue.backoff.ms' = '5'
 ) FORMAT JSON;
 
--- With checkpoints on, a table can only be loaded from a database or a lake. An array stands in.
+-- With checkpoints on, a table can only be loaded from a database or a lake. DataFusion turns
+-- this CASE into a hash table.
 CREATE STREAM views AS
-SELECT array_element(make_array(${CAMPAIGNS}), ad_id + 1) AS campaign, cost, ts
+SELECT CASE ad_id ${CAMPAIGNS} END AS campaign, cost, ts
 FROM ads WHERE event_type = 'view';
 
 CREATE STREAM totals AS

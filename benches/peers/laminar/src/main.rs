@@ -13,20 +13,25 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const MEMORY_LIMIT: usize = 4 << 30;
 
 async fn run() -> Result<(), Box<dyn Error>> {
-    let mut config = LaminarConfig {
-        storage_dir: Some("checkpoints".into()),
-        delivery_guarantee: DeliveryGuarantee::AtLeastOnce,
-        datafusion_memory_limit_bytes: MEMORY_LIMIT,
-        pipeline_max_managed_state_bytes: Some(MEMORY_LIMIT),
-        ..LaminarConfig::default()
+    let mut checkpoint = LaminarConfig::default().checkpoint.unwrap_or_default();
+    checkpoint.interval_ms = Some(var("CHECKPOINT_MS")?.parse()?);
+    let builder = LaminarDB::builder()
+        .storage_dir("checkpoints")
+        .checkpoint(checkpoint)
+        // It computes on one thread, and each key group would be a batch of its own for the sink.
+        .key_groups(1_u16.try_into()?)
+        .pipeline_max_input_buf_batches(0)
+        .datafusion_memory_limit_bytes(MEMORY_LIMIT)
+        .pipeline_max_managed_state_bytes(MEMORY_LIMIT);
+    let builder = if var("JOB")? == "latency" {
+        builder
+            .delivery_guarantee(DeliveryGuarantee::ExactlyOnce)
+            .pipeline_batch_window(Duration::from_millis(1))
+    } else {
+        builder.delivery_guarantee(DeliveryGuarantee::AtLeastOnce)
     };
-    if var("JOB")? == "latency" {
-        config.delivery_guarantee = DeliveryGuarantee::ExactlyOnce;
-        config.pipeline_batch_window = Some(Duration::from_millis(1));
-    }
-    config.checkpoint.get_or_insert_default().interval_ms = Some(var("CHECKPOINT_MS")?.parse()?);
 
-    let database = LaminarDB::open_with_config(config)?;
+    let database = builder.build().await?;
     for statement in std::fs::read_to_string("job.sql")?.split_terminator(";\n") {
         let lines = statement.lines().filter(|line| !line.starts_with("--"));
         database
