@@ -66,6 +66,8 @@ has make || missing+=(make)
 # Building OpenSSL needs modules that a minimal Perl lacks.
 perl -MFindBin -MIPC::Cmd -e 1 2>/dev/null || missing+=(perl)
 has ps || missing+=(procps)
+has chromium || missing+=(chromium chromium-sandbox)
+has script || missing+=(bsdutils)
 has openssl || missing+=(openssl)
 
 if [[ ${1:-} == --lint ]]; then

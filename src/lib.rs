@@ -31,6 +31,7 @@
 //! | `format` | bytes to records, and rows to messages |
 //! | `connectors` | Kafka, files, the console |
 //! | `checkpoint` | the journal, snapshots, delivery to sinks |
+//! | `status` | the status page, `/metrics`, `/healthz`, progress on a terminal |
 //! | `runtime` | settings, and the actors that drive the engine |
 //! | `sql` | query splitting and functions |
 //! | `dstream` | the typed API |
@@ -61,6 +62,7 @@ mod simulation;
 #[cfg(feature = "sql")]
 mod sql;
 mod state;
+mod status;
 pub mod testing;
 mod time;
 mod window;
@@ -77,6 +79,7 @@ pub use dstream::{
 pub use error::{Error, Problem, Result};
 pub use format::{Mode, Pieces, Text};
 pub use runtime::{JobHandle, Settings, Until};
+pub use status::Listen;
 pub use time::{EventTime, Time, WallClock, hours, milliseconds, minutes, seconds};
 
 /// What it takes to write a source.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::Checkpoint;
-use super::entry::SinkRecord;
+use super::file::Location;
 use super::journal::Journal;
 use crate::engine::{Commit, DEAD_LETTERS, DeadLetter, Outcome, Output, Sink, SinkOpening, StepId};
 use crate::error::guard;
@@ -26,6 +26,13 @@ impl Journal {
             life: record.life,
             passed: record.passed,
         }
+    }
+
+    /// The output of each step that `sink` has yet to take.
+    pub fn untaken(&self, sink: usize) -> impl Iterator<Item = &Location> {
+        let passed = self.summary.sinks[sink].as_ref().map_or(0, |it| it.passed);
+        let taken = self.taken.get(&sink).copied().unwrap_or(passed);
+        self.outputs_after(sink, taken).map(|(_, at)| at)
     }
 
     /// Takes a sink's own word for the last step that it has.
@@ -63,26 +70,15 @@ impl Checkpoint {
     /// several threads come in the order in which their figures were true.
     pub fn with_backlog(&self, note: impl FnOnce(u64)) {
         let journal = self.journal.lock();
-        let backlog = |(sink, record): (usize, &Option<SinkRecord>)| {
-            let taken = journal
-                .taken
-                .get(&sink)
-                .copied()
-                .unwrap_or(record.as_ref()?.passed);
-            Some(
-                journal
-                    .outputs_after(sink, taken)
-                    .map(|(_, at)| at.length + STEP_OVERHEAD_BYTES)
-                    .sum(),
-            )
+        let backlog = |sink| {
+            journal
+                .untaken(sink)
+                .map(|at| at.length + STEP_OVERHEAD_BYTES)
+                .sum()
         };
         note(
-            journal
-                .summary
-                .sinks
-                .iter()
-                .enumerate()
-                .filter_map(backlog)
+            (0..journal.summary.sinks.len())
+                .map(backlog)
                 .max()
                 .unwrap_or(0),
         );

@@ -13,6 +13,7 @@ mod recorder;
 mod recovery;
 mod snapshot;
 mod store;
+mod stored;
 
 pub(crate) use delivery::Delivery;
 #[cfg(feature = "sql")]
@@ -22,3 +23,4 @@ pub(crate) use recovery::Recovery;
 #[cfg(test)]
 pub(crate) use snapshot::PlannedSnapshot;
 pub(crate) use store::{ObjectJournalStore, Store};
+pub(crate) use stored::Stored;

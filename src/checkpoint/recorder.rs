@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::journal::Journal;
 use crate::engine::{DEAD_LETTERS, DeadLetter, Encoding, Output, Plan, Report, Step};
 use crate::format::encode_values;
-use crate::metrics::Metrics;
+use crate::metrics::{LatestLetters, Metrics};
 use crate::{Error, Result};
 
 /// The log quotes a dead letter at most this often.
@@ -99,6 +99,15 @@ impl Checkpoint {
             let (sink, encoding) = self.dead_letters;
             outputs.push((sink, encode_values(letters, &[], encoding)?));
             self.metrics.dead_letters.add(letters.len());
+            for letter in &letters[letters.len().saturating_sub(LatestLetters::KEPT)..] {
+                let record = letter.record.as_deref().unwrap_or("(not UTF-8)");
+                (self.metrics.latest_letters).add(
+                    &letter.source,
+                    &letter.position,
+                    &letter.reason,
+                    record,
+                );
+            }
             let mut last_quote = self.last_quote.lock();
             if last_quote.is_none_or(|last| last.elapsed() >= QUOTE_EVERY) {
                 *last_quote = Some(Instant::now());
@@ -115,7 +124,7 @@ impl Checkpoint {
             .into_iter()
             .partition(|(sink, _)| self.stores[*sink]);
         if !shown.is_empty() {
-            (self.console)(&shown)?;
+            self.metrics.console.time(|| (self.console)(&shown))?;
         }
         let mut joined = BTreeMap::<usize, Output>::new();
         for (sink, output) in stored {

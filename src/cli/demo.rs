@@ -50,7 +50,11 @@ pub(super) fn run() -> Result<()> {
     std::thread::scope(|scope| {
         let (_running, ended) = mpsc::channel();
         scope.spawn(move || feed(&producer, &ended));
-        JobHandle::start(graph, settings, true)?.wait()
+        let job = JobHandle::start(graph, settings, true)?;
+        if let Some(page) = job.status_address() {
+            super::say(format!("Watch the job in a browser, at http://{page}\n"));
+        }
+        job.wait()
     })
 }
 

@@ -153,7 +153,8 @@ impl Run {
             graph,
             ..
         } = self.file.load()?;
-        init_logging(self.log_format.unwrap_or(settings.log_format));
+        settings.log_format = self.log_format.unwrap_or(settings.log_format);
+        init_logging(settings.log_format);
         settings.until = match (self.until_end, self.drain) {
             (true, _) => Until::End,
             (_, true) => Until::Drained,

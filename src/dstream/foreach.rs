@@ -46,9 +46,9 @@ impl<T: Data> DStream<T> {
     ) {
         let (sink, name) = self.builder.lock().add_output(call, store);
         if let [Upstream::Stage(stage)] = add(sink).origins[..] {
-            self.builder
-                .lock()
-                .name_stage(stage, format!("{name}.rows"));
+            let mut builder = self.builder.lock();
+            builder.name_stage(stage, format!("{name}.rows"));
+            builder.graph.writers.insert(sink, stage);
         }
     }
 }

@@ -168,7 +168,8 @@ impl<T: Data> DStream<T> {
     ) {
         let mut builder = self.builder.lock();
         builder.claim_name(call, name);
-        let outlet = Outlet::new(builder.graph.add_sink(name, store), name, form, mode);
+        let sink = builder.graph.add_sink(name, store);
+        let outlet = Outlet::new(sink, name, form, mode);
         let mut stage = WindowStage {
             name: format!("{name}.rows"),
             parallelism: Some(1),
@@ -186,6 +187,7 @@ impl<T: Data> DStream<T> {
                 },
             )
         });
+        builder.graph.writers.insert(sink, inlet.stage);
         let label = call.label();
         self.readers.add(move || Encoder {
             label: label.clone(),

@@ -37,6 +37,10 @@ impl<K: KeyData, S> StateTable<K, S> {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.states
+    }
+
     pub fn is_empty(&self) -> bool {
         self.states == 0
     }

@@ -233,6 +233,10 @@ impl<K: KeyData, V: StoredData, L: Logic<K, V>> Stateful<K, V, L> {
 }
 
 impl<K: KeyData, V: StoredData, L: Logic<K, V>> Operator for Stateful<K, V, L> {
+    fn key_count(&self) -> usize {
+        self.table.len()
+    }
+
     fn take(&mut self, parcel: Parcel) -> Result<()> {
         let delivery = parcel.downcast::<Delivery<K, V, L::State>>();
         match *delivery.expect("a stage is sent only what it takes") {

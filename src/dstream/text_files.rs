@@ -45,7 +45,8 @@ impl<T: Data + Display> DStream<T> {
                 move |mut lines, _, out| {
                     let file = format!("{}/part-{:05}", lines.time(), lines.index());
                     let (mut output, mut text) = (Output::default(), Vec::new());
-                    for _ in 0..lines.len().div_ceil(SLICE).max(1) {
+                    let rows = lines.len();
+                    for _ in 0..rows.div_ceil(SLICE).max(1) {
                         text.clear();
                         for line in lines.by_ref().take(SLICE) {
                             text.extend_from_slice(line.as_bytes());
@@ -53,7 +54,7 @@ impl<T: Data + Display> DStream<T> {
                         }
                         output.push(Some(file.as_bytes()), Some(&text))?;
                     }
-                    out.write(sink, output);
+                    out.write(sink, output, rows);
                     Ok(())
                 }
             })

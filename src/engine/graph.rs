@@ -75,6 +75,8 @@ pub(crate) struct Graph {
     pub connectors: Vec<Box<dyn Source>>,
     pub stages: Vec<StageNode>,
     pub sinks: Vec<SinkNode>,
+    /// By sink, the stage that writes to it.
+    pub writers: BTreeMap<usize, usize>,
 }
 
 impl Graph {

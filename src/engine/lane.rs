@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use parking_lot::{Condvar, Mutex};
 
 use super::Records;
-use crate::time::{Time, Timeline, batch_of, floor};
+use crate::time::{Standing, Time, Timeline, batch_of, floor};
 
 /// What the reader of a partition, the workers and the clock all know of it.
 pub(crate) struct Lane {
@@ -29,6 +29,7 @@ pub(super) struct Reading {
     /// Where the partition was last seen to end.
     end: AtomicI64,
     finished: AtomicBool,
+    records: AtomicU64,
     chunks_cut: AtomicU64,
     /// Workers decode chunks side by side, but move the watermark in chunk order, so that which
     /// records are late does not depend on their speed.
@@ -40,6 +41,7 @@ impl Lane {
     /// Numbers `records`, which arrived at the time `now`.
     pub fn cut(self: &Arc<Self>, records: Box<dyn Records>, now: Time) -> Chunk {
         let sequence = self.reading.chunks_cut.fetch_add(1, Ordering::SeqCst);
+        (self.reading.records).fetch_add(records.count() as u64, Ordering::Relaxed);
         let mut timeline = self.timeline.lock();
         if self.by_arrival {
             timeline.hear(self.slot, now);
@@ -72,6 +74,25 @@ impl Lane {
         if self.is_finished() && self.lag() > 0 {
             timeline.strand(self.slot);
         }
+    }
+
+    /// The next offset to read.
+    pub fn offset(&self) -> i64 {
+        self.reading.offset.load(Ordering::SeqCst)
+    }
+
+    /// How many records have been read in this run.
+    pub fn records(&self) -> u64 {
+        self.reading.records.load(Ordering::Relaxed)
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.timeline.lock().standing(self.slot)
+    }
+
+    /// The last batch that any partition of its timeline has reached.
+    pub fn furthest_batch(&self) -> Time {
+        floor(self.timeline.lock().greatest(), self.interval)
     }
 
     /// How many offsets are unread.

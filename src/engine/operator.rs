@@ -118,6 +118,11 @@ pub(crate) trait Operator: Send {
     fn last_fired(&self) -> Option<Time> {
         None
     }
+
+    /// How many keys it holds state for.
+    fn key_count(&self) -> usize {
+        0
+    }
 }
 
 /// Where and when an [`Operator`] starts.
@@ -165,6 +170,10 @@ impl Instance {
             closed: seat.closed,
             horizon: DAWN,
         }
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.operator.key_count()
     }
 
     pub fn take(&mut self, parcel: Parcel) -> Result<()> {

@@ -17,6 +17,8 @@ pub(crate) struct Report {
     pub segments: Vec<Segment>,
     /// By sink.
     pub outputs: Vec<(usize, Output)>,
+    /// How many rows those hold, by sink.
+    pub rows: Vec<(usize, usize)>,
     pub dead_letters: Vec<DeadLetter>,
     /// When operators are next due, by timeline.
     pub due: Vec<(usize, Time)>,
@@ -30,6 +32,7 @@ impl Report {
         self.watermarks.extend(other.watermarks);
         self.segments.extend(other.segments);
         self.outputs.extend(other.outputs);
+        self.rows.extend(other.rows);
         self.dead_letters.extend(other.dead_letters);
         self.due.extend(other.due);
         self.result_bytes += other.result_bytes;
@@ -106,8 +109,9 @@ impl Outbox {
         Ok(())
     }
 
-    pub fn write(&mut self, sink: usize, output: Output) {
+    pub fn write(&mut self, sink: usize, output: Output, rows: usize) {
         if !output.0.is_empty() {
+            self.report.rows.push((sink, rows));
             self.bytes += output.0.len();
             self.report.outputs.push((sink, output));
         }

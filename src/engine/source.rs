@@ -67,6 +67,12 @@ pub struct Survey {
     /// The offset after the last record of each partition that could be reached, by name.
     /// Only a partition that is read up to there can turn idle.
     pub ends: BTreeMap<String, i64>,
+    /// For partitions whose last records cannot be read yet, as in an open transaction: where
+    /// reading must stop for now. A job that waits there counts as healthy.
+    pub readable_ends: BTreeMap<String, i64>,
+    /// For a source that cannot count records ahead: from how many bytes it has read in this run
+    /// to how many there are. It serves to show progress.
+    pub bytes: Option<std::ops::Range<u64>>,
 }
 
 /// One ordered run of records.

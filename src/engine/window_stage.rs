@@ -246,4 +246,8 @@ impl<S: Store, E: Emit<S>> Operator for RingOperator<S, E> {
     fn last_fired(&self) -> Option<Time> {
         self.last_fired
     }
+
+    fn key_count(&self) -> usize {
+        self.ring.key_count()
+    }
 }

@@ -93,7 +93,7 @@ impl Layout for EncodedLayout {
 /// The last stop of a stream's rows before one sink.
 #[derive(Clone)]
 pub(crate) struct Outlet {
-    sink: usize,
+    pub sink: usize,
     pub form: Form,
     mode: Mode,
     /// Labels the stored copy of `mirrored`.
@@ -124,6 +124,7 @@ impl Outlet {
 
     /// Writes the whole result of the slide at `time`.
     pub fn write(&mut self, time: Time, rows: Encoded, out: &mut Outbox) -> Result<()> {
+        let count = rows.rows;
         let output = match (self.form, self.mode) {
             (Form::Display(shown), _) => display(time, &rows, shown)?,
             (Form::Stored(_), Mode::Append) => rows.messages,
@@ -138,7 +139,7 @@ impl Outlet {
                 output
             }
         };
-        out.write(self.sink, output);
+        out.write(self.sink, output, count);
         Ok(())
     }
 
@@ -161,8 +162,9 @@ impl Outlet {
         out: &mut Outbox,
     ) -> Result<()> {
         rows = last_of_each_key(&rows)?;
+        let count = Output::messages(&rows.0).count();
         self.mirror(keys.map(ByteBuf::from).collect(), &mut rows)?;
-        out.write(self.sink, rows);
+        out.write(self.sink, rows, count);
         Ok(())
     }
 

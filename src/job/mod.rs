@@ -25,6 +25,7 @@ use crate::Result;
 use crate::engine::{Graph, SinkNode};
 use crate::runtime::{Document, Section, Settings, check_name};
 use crate::sql::{Catalog, Links, UTC};
+use crate::status::Listen;
 use crate::time::{Calendar, millis};
 
 /// A job file, checked and planned. Nothing has been connected to.
@@ -42,7 +43,9 @@ impl Job {
 
     /// Reads the top-level keys alone.
     pub fn settings(root: &Section<'_>, default_name: &str) -> Settings {
-        Settings::new(default_name, Duration::from_secs(1)).read(root)
+        let mut defaults = Settings::new(default_name, Duration::from_secs(1));
+        defaults.listen = Listen::FirstFree;
+        defaults.read(root)
     }
 
     /// For a test `case`, its rows take the place of the sources, and its expectations that of the sinks.
@@ -172,13 +175,11 @@ fn refuse_later_features(root: &Section<'_>) {
             not_yet(root, key, &format!("`{key}`"));
         }
     }
-    for key in ["listen", "distributed"] {
-        if root
-            .text(key)
-            .is_some_and(|value| !value.eq_ignore_ascii_case("false"))
-        {
-            not_yet(root, key, &format!("any `{key}` but false"));
-        }
+    if root
+        .text("distributed")
+        .is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+    {
+        not_yet(root, "distributed", "any `distributed` but false");
     }
     // A job's own tests do not affect a run.
     root.has("tests");

@@ -1,13 +1,34 @@
 //! Counters and latency histograms, and their lines in the log.
 
+mod activity;
+mod history;
+mod letters;
+mod trend;
+
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
+use prometheus_client::metrics::histogram::Histogram as Buckets;
+use serde::Serialize;
+
+pub(crate) use self::activity::{Activity, Load, Outage};
+use self::history::History;
+pub(crate) use self::history::Point;
+pub(crate) use self::letters::{LatestLetters, Letter, clip};
+pub(crate) use self::trend::Trend;
+use crate::time::Time;
 
 /// The longest latency that a histogram tells apart: an hour, in microseconds.
 const LONGEST_MICROS: u64 = 3_600_000_000;
+
+/// The upper bounds of the buckets that Prometheus gets.
+const BUCKET_SECONDS: [f64; 16] = [
+    0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0,
+    60.0,
+];
 
 /// What a latency measures. All but the first begin where the one before ends, or span them all.
 #[derive(Debug, Clone, Copy)]
@@ -55,6 +76,28 @@ impl Period {
             latencies: std::array::from_fn(histogram),
         }
     }
+
+    fn percentiles(&self) -> impl Iterator<Item = Percentiles> {
+        let ms = |micros: u64| micros as f64 / 1000.0;
+        let stages = LATENCY_NAMES.into_iter().zip(&self.latencies);
+        stages.map(move |(stage, histogram)| Percentiles {
+            stage,
+            count: histogram.len(),
+            p50: ms(histogram.value_at_quantile(0.5)),
+            p99: ms(histogram.value_at_quantile(0.99)),
+            max: ms(histogram.max()),
+        })
+    }
+}
+
+/// One kind of latency over some period, in milliseconds.
+#[derive(Serialize)]
+pub(crate) struct Percentiles {
+    stage: &'static str,
+    count: u64,
+    p50: f64,
+    p99: f64,
+    max: f64,
 }
 
 /// A job's measurements, shared by its actors.
@@ -63,6 +106,11 @@ pub(crate) struct Metrics {
     pub tombstones: Counter,
     pub dead_letters: Counter,
     pub late: Counter,
+    pub latest_letters: LatestLetters,
+    /// Times the printing of results.
+    pub console: Arc<Activity>,
+    history: Mutex<History>,
+    buckets: [Buckets; 4],
     recent: Mutex<Period>,
     whole_run: Mutex<Period>,
 }
@@ -74,6 +122,10 @@ impl Default for Metrics {
             tombstones: Counter::default(),
             dead_letters: Counter::default(),
             late: Counter::default(),
+            latest_letters: LatestLetters::default(),
+            console: Arc::default(),
+            history: Mutex::default(),
+            buckets: std::array::from_fn(|_| Buckets::new(BUCKET_SECONDS)),
             recent: Mutex::new(Period::new(0)),
             whole_run: Mutex::new(Period::new(0)),
         }
@@ -85,6 +137,27 @@ impl Metrics {
         for period in [&self.recent, &self.whole_run] {
             period.lock().latencies[latency as usize].saturating_record(took.as_micros() as u64);
         }
+        self.buckets[latency as usize].observe(took.as_secs_f64());
+        self.history.lock().record(latency, took, Instant::now());
+    }
+
+    /// Adds the present, which the wall clock calls `time`, to the charts.
+    pub fn add_point(&self, now: Instant, time: Time) {
+        self.history.lock().add_point(now, time, self.records.get());
+    }
+
+    pub fn points(&self) -> Vec<Point> {
+        self.history.lock().points.iter().copied().collect()
+    }
+
+    /// Over the whole run.
+    pub fn percentiles(&self) -> Vec<Percentiles> {
+        self.whole_run.lock().percentiles().collect()
+    }
+
+    /// Over the whole run, by stage.
+    pub fn histograms(&self) -> impl Iterator<Item = (&'static str, &Buckets)> {
+        LATENCY_NAMES.into_iter().zip(&self.buckets)
     }
 
     /// Logs the time since the last report.
@@ -111,18 +184,15 @@ impl Metrics {
             tombstones = self.tombstones.get(),
             "progress"
         );
-        let ms = |micros: u64| micros as f64 / 1000.0;
-        for (stage, histogram) in LATENCY_NAMES.iter().zip(&period.latencies) {
-            tracing::info!(
-                over,
-                stage,
-                unit = "ms",
-                count = histogram.len(),
-                p50 = ms(histogram.value_at_quantile(0.5)),
-                p99 = ms(histogram.value_at_quantile(0.99)),
-                max = ms(histogram.max()),
-                "latency"
-            );
+        for Percentiles {
+            stage,
+            count,
+            p50,
+            p99,
+            max,
+        } in period.percentiles()
+        {
+            tracing::info!(over, stage, unit = "ms", count, p50, p99, max, "latency");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The one actix actor, which hosts each kind of role and reports its failures.
 
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use crate::Result;
 use crate::error::guard;
+use crate::metrics::Activity;
 
 /// What an actor does. Its first error or panic ends the job.
 pub(super) trait Role: Send + Unpin + Sized + 'static {
@@ -20,6 +22,11 @@ pub(super) trait Role: Send + Unpin + Sized + 'static {
 
     /// What to call it if it panics.
     fn name(&self) -> String;
+
+    /// Where to note how busy it is, if anywhere.
+    fn activity(&self) -> Option<Arc<Activity>> {
+        None
+    }
 
     fn handle(&mut self, mail: Self::Mail, timer: &mut Timer<Self::Mail>) -> Result<()>;
 }
@@ -45,6 +52,7 @@ struct Host<R: Role> {
     /// `None` once it has failed.
     role: Option<R>,
     name: String,
+    activity: Option<Arc<Activity>>,
     timer: Option<SpawnHandle>,
     supervisor: Supervisor,
 }
@@ -73,7 +81,12 @@ impl<R: Role> Handler<Envelope<R::Mail>> for Host<R> {
     fn handle(&mut self, Envelope(mail): Envelope<R::Mail>, context: &mut Context<Self>) {
         let Some(role) = &mut self.role else { return };
         let mut timer = Timer(None);
-        if let Err(error) = guard(&self.name, || role.handle(mail, &mut timer)) {
+        let handle = || guard(&self.name, || role.handle(mail, &mut timer));
+        let handled = match &self.activity {
+            Some(activity) => activity.time(handle),
+            None => handle(),
+        };
+        if let Err(error) = handled {
             self.supervisor.results.send(Err(error)).ok();
             self.role = None;
         }
@@ -118,6 +131,7 @@ impl<R: Role> Mailbox<R> {
     pub fn start(self, role: R, thread: &ArbiterHandle, supervisor: &Supervisor) {
         let host = Host {
             name: role.name(),
+            activity: role.activity(),
             role: Some(role),
             timer: None,
             supervisor: supervisor.clone(),

@@ -128,6 +128,7 @@ impl Clock {
     pub fn start_reading(&mut self, partitions: Vec<(Box<dyn Partition>, Arc<Lane>)>) {
         let wiring = &self.wiring;
         for (partition, lane) in partitions {
+            wiring.board.add_lane(&lane);
             let (post, mailbox) = mailbox();
             let number = self.partitions.len();
             let actor = PartitionActor::new(
@@ -147,9 +148,9 @@ impl Clock {
         }
     }
 
-    fn take_survey(&mut self, source: usize, survey: Survey, checked: Time) {
+    fn take_survey(&mut self, source: usize, mut survey: Survey, checked: Time) {
         let mut added = Vec::new();
-        for partition in survey.added {
+        for partition in survey.added.drain(..) {
             tracing::info!(
                 source = self.wiring.plan.sources[source].name,
                 partition = partition.name(),
@@ -167,6 +168,7 @@ impl Clock {
         for lane in self.schedule.lanes().filter(|lane| lane.source == source) {
             lane.observe_end(survey.ends.get(&lane.name).copied(), checked);
         }
+        self.wiring.board.note_survey(source, &survey);
     }
 
     fn lag(&self) -> u64 {
@@ -290,6 +292,7 @@ impl Clock {
         let (wiring, began) = (&self.wiring, Instant::now());
         let ready = self.ready.take().unwrap_or(began);
         wiring.metrics.record(Latency::TickDelay, began - ready);
+        wiring.board.begin_step(began);
         let tick = Arc::new(Tick {
             step: self.schedule.begin_step(),
             partitions: self.partitions.len(),

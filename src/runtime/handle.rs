@@ -1,5 +1,7 @@
 //! Runs a job on threads of its own, so that it works the same inside and outside tokio.
 
+use std::io::IsTerminal;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,11 +18,12 @@ use super::actor::Supervisor;
 use super::clock::ClockMail;
 use super::retry::Retry;
 use super::wiring::Wiring;
-use super::{Launch, Launched, Settings};
+use super::{Launch, Launched, LogFormat, Settings};
 use crate::checkpoint::{Console, ObjectJournalStore};
 use crate::connectors::console;
-use crate::engine::Graph;
+use crate::engine::{Graph, Output};
 use crate::error::guard;
+use crate::status::{Progress, Server, Status, without_progress};
 use crate::{Error, Result};
 
 /// How long a finished job waits for its threads, one of which may be stuck on a dead broker.
@@ -33,6 +36,7 @@ pub struct JobHandle {
     stops: UnboundedSender<()>,
     was_stopped: AtomicBool,
     result: oneshot::Receiver<Result<()>>,
+    status_address: Option<SocketAddr>,
 }
 
 impl JobHandle {
@@ -40,7 +44,12 @@ impl JobHandle {
     pub(crate) fn start(graph: Graph, settings: Settings, signals: bool) -> Result<Self> {
         let (stops, stop_requests) = unbounded_channel();
         let (finished, result) = oneshot::channel();
+        let status = Status::new(&settings.name, settings.stalled_after);
+        let server = Server::start(settings.listen, &settings.allowed_hosts, &status)?;
+        let status_address = server.as_ref().map(|server| server.address);
         let runner = Runner {
+            status,
+            server,
             settings,
             signals,
             stops: stops.clone(),
@@ -56,7 +65,13 @@ impl JobHandle {
             stops,
             was_stopped: AtomicBool::new(false),
             result,
+            status_address,
         })
+    }
+
+    /// Where the status page, `/metrics` and `/healthz` are served, if [`Settings::listen`] is on.
+    pub fn status_address(&self) -> Option<SocketAddr> {
+        self.status_address
     }
 
     /// Asks the job to checkpoint and end. It does not wait for that.
@@ -89,6 +104,8 @@ impl Drop for JobHandle {
 }
 
 struct Runner {
+    status: Arc<Status>,
+    server: Option<Server>,
     settings: Settings,
     signals: bool,
     stops: UnboundedSender<()>,
@@ -104,6 +121,7 @@ impl Runner {
         if self.signals {
             system.block_on(async { self.listen_for_signals() })?;
         }
+        self.server.as_ref().inspect(|server| server.announce());
         let Some(launched) = self.launch(graph)? else {
             return Ok(());
         };
@@ -117,6 +135,10 @@ impl Runner {
             "job started"
         );
 
+        // A job that has the signals has the terminal too.
+        let progress = (self.signals && self.settings.log_format == LogFormat::Text)
+            .then(|| Progress::start(&launched.board))
+            .transpose()?;
         let (results, mut first_result) = unbounded_channel();
         let (alive, all_gone) = mpsc::channel();
         let (result, wiring) = system.block_on(async {
@@ -128,6 +150,7 @@ impl Runner {
                     _alive: alive,
                 },
             );
+            self.status.show(wiring.board.clone());
             loop {
                 tokio::select! {
                     Some(result) = first_result.recv() => break (result, wiring),
@@ -136,6 +159,7 @@ impl Runner {
             }
         });
         wiring.throttle.halt();
+        drop(progress);
         wiring.checkpoint.release();
         drop(wiring);
         System::current().stop();
@@ -178,6 +202,7 @@ impl Runner {
         };
         let (mut retry, mut was_stopped) = (Retry::default(), false);
         let mut wait_out = |error: Error| {
+            self.status.launch.note_outage(Some(&error));
             let until = Instant::now() + retry.after(error.clone())?;
             while !was_stopped && Instant::now() < until {
                 std::thread::sleep(Duration::from_millis(20));
@@ -205,18 +230,25 @@ impl Runner {
 /// A job that `is_durable` stops before it stores the step, so that the next run prints it.
 fn standard_output(stops: UnboundedSender<()>, is_durable: bool) -> Console {
     let is_closed = AtomicBool::new(false);
-    Box::new(
-        move |outputs| match console::print(outputs.iter().map(|(_, output)| output)) {
-            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
-                if is_durable {
-                    return Err(Error::failed(READER_GONE));
-                }
-                if !is_closed.swap(true, Ordering::SeqCst) {
-                    stops.send(()).ok();
-                }
-                Ok(())
+    let is_terminal = std::io::stdout().is_terminal();
+    let print = move |outputs: &[(usize, Output)]| {
+        let print = || console::print(outputs.iter().map(|(_, output)| output));
+        if is_terminal {
+            without_progress(print)
+        } else {
+            print()
+        }
+    };
+    Box::new(move |outputs| match print(outputs) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
+            if is_durable {
+                return Err(Error::failed(READER_GONE));
             }
-            printed => printed.map_err(|error| Error::Failed(format!("standard output: {error}"))),
-        },
-    )
+            if !is_closed.swap(true, Ordering::SeqCst) {
+                stops.send(()).ok();
+            }
+            Ok(())
+        }
+        printed => printed.map_err(|error| Error::Failed(format!("standard output: {error}"))),
+    })
 }

@@ -9,7 +9,7 @@ use super::sink::SinkMail;
 use super::wiring::Wiring;
 use crate::Result;
 use crate::engine::Report;
-use crate::metrics::Latency;
+use crate::metrics::{Activity, Latency};
 
 pub(super) enum JournalMail {
     /// One actor's part of a step.
@@ -48,6 +48,7 @@ impl JournalActor {
         };
         let is_for = |sink: usize| report.outputs.iter().any(|(of, _)| *of == sink);
         let served: Vec<_> = wiring.sinks.iter().map(|(sink, _)| is_for(*sink)).collect();
+        wiring.board.note_results(&report);
         let sequence = wiring.checkpoint.record(&tick.step, report)?;
         wiring.count_backlog();
         if !served.contains(&true) {
@@ -64,6 +65,7 @@ impl JournalActor {
                 SinkMail::Look
             });
         }
+        wiring.board.end_step();
         wiring.clock.send(ClockMail::Stepped(outcome));
         wiring.snapshots.send(());
         Ok(())
@@ -75,6 +77,10 @@ impl Role for JournalActor {
 
     fn name(&self) -> String {
         "journal".to_owned()
+    }
+
+    fn activity(&self) -> Option<Arc<Activity>> {
+        Some(self.wiring.board.journal.clone())
     }
 
     fn handle(&mut self, mail: JournalMail, _: &mut Timer<JournalMail>) -> Result<()> {

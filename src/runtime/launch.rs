@@ -8,6 +8,7 @@ use crate::checkpoint::{Checkpoint, Console, Delivery, Recovery, Store};
 use crate::engine::{Graph, Lane, Machine, Opening, Partition, Plan, Schedule, Source};
 use crate::error::guard;
 use crate::metrics::Metrics;
+use crate::status::{Board, Outline};
 use crate::time::millis;
 use crate::{Error, Result};
 
@@ -26,6 +27,7 @@ pub(crate) struct Launch<'a> {
 pub(crate) struct Launched {
     pub plan: Arc<Plan>,
     pub metrics: Arc<Metrics>,
+    pub board: Arc<Board>,
     pub schedule: Schedule,
     pub machine: Machine,
     pub checkpoint: Checkpoint,
@@ -48,11 +50,13 @@ impl Launch<'_> {
             new_life,
             wait_out,
         } = self;
+        let outline = Outline::of(&graph);
         let Graph {
             sources: nodes,
             connectors: mut sources,
             stages,
             mut sinks,
+            ..
         } = graph;
         let interval = millis(settings.batch_interval);
         let plan = Arc::new(Plan::new(
@@ -132,6 +136,7 @@ impl Launch<'_> {
         let checkpoint = recovery.begin(console, metrics.clone())?;
         let ends = drains || settings.until == Until::End;
         Ok(Launched {
+            board: Board::new(&plan, outline, &metrics, &settings.wall_clock),
             plan,
             metrics,
             schedule,

@@ -1,9 +1,11 @@
 //! The log, on standard error.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
+
+use crate::status::without_progress;
 
 /// How log lines are written.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -26,6 +28,19 @@ impl std::str::FromStr for LogFormat {
     }
 }
 
+/// Keeps each line clear of the progress bar.
+struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        without_progress(|| io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Sets up the log, unless the program has its own. `RUST_LOG` chooses what it shows.
 pub(crate) fn init_logging(format: LogFormat) {
     let filter = EnvFilter::builder()
@@ -33,7 +48,7 @@ pub(crate) fn init_logging(format: LogFormat) {
         .from_env_lossy();
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(io::stderr)
+        .with_writer(|| Stderr)
         // It would report a closed stderr on stderr, and panic.
         .log_internal_errors(false)
         .with_target(false);

@@ -10,6 +10,7 @@ use crate::Result;
 use crate::connectors::{FileFormat, FileSink};
 use crate::engine::{DEAD_LETTERS, Sink};
 use crate::state::KEY_GROUPS;
+use crate::status::Listen;
 use crate::time::{WallClock, parse_duration};
 
 /// When a run ends.
@@ -48,6 +49,13 @@ pub struct Settings {
     pub checkpoint: Option<PathBuf>,
     /// The folder for dead letters, unless they have a sink of their own.
     pub dead_letters: PathBuf,
+    /// Where to serve the status page, `/metrics` and `/healthz`. A program opens no port unless it
+    /// says so.
+    pub listen: Listen,
+    /// The host names that the status page answers to, beyond `localhost`.
+    pub allowed_hosts: Vec<String>,
+    /// How long work may wait without progress before `/healthz` fails.
+    pub stalled_after: Duration,
     /// When the run ends.
     pub until: Until,
     /// Whether to set the checkpoint aside, and start over.
@@ -75,6 +83,9 @@ impl Settings {
             report_interval: Duration::from_secs(10),
             dead_letters: home.join("dead-letters"),
             checkpoint: Some(home),
+            listen: Listen::Off,
+            allowed_hosts: Vec::new(),
+            stalled_after: Duration::from_secs(15),
             until: Until::Stopped,
             fresh: false,
             reset: Vec::new(),
@@ -122,6 +133,14 @@ impl Settings {
         self.log_format = root
             .parse("log_format", "use \"text\" or \"json\"", str::parse)
             .unwrap_or(self.log_format);
+        let hint = "write it as \"127.0.0.1:4040\" or \"0.0.0.0:4040\", or false";
+        self.listen = root
+            .parse("listen", hint, str::parse)
+            .unwrap_or(self.listen);
+        self.allowed_hosts = root
+            .host_names("allowed_hosts")
+            .unwrap_or(self.allowed_hosts);
+        self.stalled_after = root.interval("stalled_after").unwrap_or(self.stalled_after);
         let checkpoint = root.parse("checkpoint", "give a folder, or false", |text| match text {
             "false" => Ok(None),
             "true" => Ok(Some(home)),
@@ -186,6 +205,16 @@ impl Section<'_> {
             );
         }
         (!interval.is_zero()).then_some(interval)
+    }
+
+    fn host_names(&self, key: &'static str) -> Option<Vec<String>> {
+        let names = self.list(key)?;
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        if !names.iter().all(|name| name.chars().all(is_plain)) {
+            let hint = "write each as \"jobs.example.com\", with no scheme, port or wildcard";
+            self.complain(key, "these must be host names", hint);
+        }
+        Some(names)
     }
 
     pub fn parallelism(&self) -> Option<usize> {

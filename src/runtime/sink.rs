@@ -10,6 +10,7 @@ use super::retry::Retry;
 use super::wiring::Wiring;
 use crate::Result;
 use crate::checkpoint::Delivery;
+use crate::metrics::Activity;
 
 /// How often a sink gets to finish a file, and to see another sink's rejections, between steps.
 const IDLE_LOOK: Duration = Duration::from_millis(200);
@@ -50,7 +51,10 @@ impl SinkActor {
     /// Returns how long to wait before looking again.
     fn deliver(&mut self) -> Result<Duration> {
         let wiring = &self.wiring;
-        let committed = match self.delivery.advance(&wiring.checkpoint, self.closing) {
+        let advanced = self.delivery.advance(&wiring.checkpoint, self.closing);
+        let activity = &wiring.board.sinks[self.delivery.index].activity;
+        activity.note_outage(advanced.as_ref().err());
+        let committed = match advanced {
             Ok(committed) => committed,
             Err(error) => return self.retry.after(error),
         };
@@ -81,6 +85,14 @@ impl Role for SinkActor {
 
     fn name(&self) -> String {
         self.delivery.name.clone()
+    }
+
+    fn activity(&self) -> Option<Arc<Activity>> {
+        Some(
+            self.wiring.board.sinks[self.delivery.index]
+                .activity
+                .clone(),
+        )
     }
 
     fn handle(&mut self, mail: SinkMail, timer: &mut Timer<SinkMail>) -> Result<()> {

@@ -10,6 +10,7 @@ use super::retry::Retry;
 use super::wiring::Wiring;
 use crate::Result;
 use crate::engine::{Source, Survey};
+use crate::metrics::Activity;
 
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
 const FASTEST_SURVEYS: Duration = Duration::from_millis(50);
@@ -48,7 +49,10 @@ impl SourceActor {
         let period = node.event_time.map_or(SURVEY_EVERY, |rules| {
             (rules.idle / 4).clamp(FASTEST_SURVEYS, SURVEY_EVERY)
         });
-        let (survey, delay) = match self.source.survey() {
+        let surveyed = self.source.survey();
+        let activity = &self.wiring.board.sources[self.index].activity;
+        activity.note_outage(surveyed.as_ref().err());
+        let (survey, delay) = match surveyed {
             Ok(survey) => {
                 self.retry.succeeded(&node.name);
                 (survey, period)
@@ -87,6 +91,10 @@ impl Role for SourceActor {
 
     fn name(&self) -> String {
         format!("source `{}`", self.wiring.plan.sources[self.index].name)
+    }
+
+    fn activity(&self) -> Option<Arc<Activity>> {
+        Some(self.wiring.board.sources[self.index].activity.clone())
     }
 
     fn handle(&mut self, mail: SourceMail, timer: &mut Timer<SourceMail>) -> Result<()> {

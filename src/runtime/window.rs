@@ -8,6 +8,7 @@ use super::journal::JournalMail;
 use super::wiring::Wiring;
 use crate::Result;
 use crate::engine::{Instance, Outbox, Parcel, Upstream};
+use crate::metrics::Activity;
 
 pub(super) enum WindowMail {
     /// One of the next step may come early. It is for a batch that this step leaves open.
@@ -19,6 +20,8 @@ pub(super) enum WindowMail {
 pub(super) struct WindowActor {
     wiring: Arc<Wiring>,
     stage: usize,
+    /// Numbers the instance within its stage.
+    number: usize,
     instance: Instance,
     out: Outbox,
     senders: usize,
@@ -26,7 +29,7 @@ pub(super) struct WindowActor {
 }
 
 impl WindowActor {
-    pub fn new(wiring: &Arc<Wiring>, stage: usize, instance: Instance) -> Self {
+    pub fn new(wiring: &Arc<Wiring>, stage: usize, number: usize, instance: Instance) -> Self {
         let plan = &wiring.plan;
         let feeds_it = |other: &usize| plan.stages[stage].inputs.contains(&Upstream::Stage(*other));
         let instances: usize = (0..stage)
@@ -42,6 +45,7 @@ impl WindowActor {
         Self {
             wiring: wiring.clone(),
             stage,
+            number,
             instance,
             out: Outbox::new(plan.clone()),
             senders,
@@ -57,6 +61,14 @@ impl Role for WindowActor {
         self.wiring.plan.stages[self.stage].name.clone()
     }
 
+    fn activity(&self) -> Option<Arc<Activity>> {
+        Some(
+            self.wiring.board.instances[self.stage][self.number]
+                .activity
+                .clone(),
+        )
+    }
+
     fn handle(&mut self, mail: WindowMail, _: &mut Timer<WindowMail>) -> Result<()> {
         let tick = match mail {
             WindowMail::Parcel(parcel) => return self.instance.take(parcel),
@@ -65,6 +77,8 @@ impl Role for WindowActor {
         self.marks = (self.marks + 1) % self.senders;
         if self.marks == 0 {
             self.instance.close(&tick.step, &mut self.out)?;
+            self.wiring.board.instances[self.stage][self.number]
+                .set_keys(self.instance.key_count());
             self.wiring.shuffle(&mut self.out);
             self.wiring
                 .mark(self.wiring.plan.readers(self.stage), &tick);

@@ -18,6 +18,7 @@ use super::{Launched, Settings};
 use crate::checkpoint::Checkpoint;
 use crate::engine::{Outbox, Plan};
 use crate::metrics::{Latency, Metrics};
+use crate::status::Board;
 use crate::time::WallClock;
 
 /// Taking a chunk from a source is so cheap that one thread keeps this many workers busy.
@@ -26,6 +27,7 @@ const WORKERS_PER_READER: usize = 4;
 pub(super) struct Wiring {
     pub plan: Arc<Plan>,
     pub metrics: Arc<Metrics>,
+    pub board: Arc<Board>,
     pub checkpoint: Checkpoint,
     pub throttle: Arc<Throttle>,
     pub wall_clock: WallClock,
@@ -58,6 +60,7 @@ impl Wiring {
         let Launched {
             plan,
             metrics,
+            board,
             schedule,
             machine,
             checkpoint,
@@ -94,6 +97,7 @@ impl Wiring {
             sources: source_posts,
             plan,
             metrics,
+            board,
             checkpoint,
             clock,
             workers,
@@ -102,13 +106,20 @@ impl Wiring {
             snapshots,
         });
 
+        let watched = Arc::downgrade(&wiring);
+        (wiring.board).probe_with(move || watched.upgrade()?.checkpoint.stored());
+
         let threads: Vec<_> = (0..widest).map(|_| thread()).collect();
-        for ((mailbox, worker), thread) in worker_mailboxes
+        for ((mailbox, (number, worker)), thread) in worker_mailboxes
             .into_iter()
-            .zip(machine.workers)
+            .zip(machine.workers.into_iter().enumerate())
             .zip(&threads)
         {
-            mailbox.start(WorkerActor::new(&wiring, worker), thread, supervisor);
+            mailbox.start(
+                WorkerActor::new(&wiring, number, worker),
+                thread,
+                supervisor,
+            );
         }
         let mut threads_in_turn = threads.iter().cycle();
         for (stage, (mailboxes, instances)) in window_mailboxes
@@ -116,13 +127,13 @@ impl Wiring {
             .zip(machine.instances)
             .enumerate()
         {
-            for ((mailbox, instance), thread) in mailboxes
+            for ((mailbox, (number, instance)), thread) in mailboxes
                 .into_iter()
-                .zip(instances)
+                .zip(instances.into_iter().enumerate())
                 .zip(&mut threads_in_turn)
             {
                 mailbox.start(
-                    WindowActor::new(&wiring, stage, instance),
+                    WindowActor::new(&wiring, stage, number, instance),
                     thread,
                     supervisor,
                 );

@@ -9,6 +9,7 @@ use super::throttle::Credit;
 use super::wiring::Wiring;
 use crate::Result;
 use crate::engine::{Chunk, Worker};
+use crate::metrics::Activity;
 use crate::time::{DAWN, Time};
 
 pub(super) enum WorkerMail {
@@ -24,6 +25,7 @@ pub(super) enum WorkerMail {
 pub(super) struct WorkerActor {
     wiring: Arc<Wiring>,
     worker: Worker,
+    activity: Arc<Activity>,
     step: u64,
     marks: usize,
     /// Chunks of the next step, from partitions that were cut before the others.
@@ -33,11 +35,12 @@ pub(super) struct WorkerActor {
 }
 
 impl WorkerActor {
-    pub fn new(wiring: &Arc<Wiring>, worker: Worker) -> Self {
+    pub fn new(wiring: &Arc<Wiring>, number: usize, worker: Worker) -> Self {
         let closable = vec![DAWN; wiring.plan.sources.len()];
         Self {
             wiring: wiring.clone(),
             worker,
+            activity: wiring.board.workers[number].clone(),
             step: 1,
             marks: 0,
             early: Vec::new(),
@@ -84,6 +87,10 @@ impl Role for WorkerActor {
 
     fn name(&self) -> String {
         "worker".to_owned()
+    }
+
+    fn activity(&self) -> Option<Arc<Activity>> {
+        Some(self.activity.clone())
     }
 
     fn handle(&mut self, mail: WorkerMail, _: &mut Timer<WorkerMail>) -> Result<()> {

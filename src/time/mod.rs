@@ -10,7 +10,7 @@ pub(crate) use calendar::Calendar;
 pub(crate) use duration::{describe, millis, parse_duration};
 pub use duration::{hours, milliseconds, minutes, seconds};
 pub use timeline::EventTime;
-pub(crate) use timeline::Timeline;
+pub(crate) use timeline::{Standing, Timeline};
 pub use wall_clock::WallClock;
 pub(crate) use window::{Placement, Stamp, Window};
 

@@ -76,6 +76,18 @@ impl Lane {
     }
 }
 
+/// Where a partition stands, for those who watch.
+pub(crate) struct Standing {
+    pub watermark: Time,
+    pub silent_since: Time,
+    pub is_idle: bool,
+    /// Whether its timeline's watermark waits for it.
+    pub is_slowest: bool,
+    /// Its timeline's watermark, and last closed batch.
+    pub shared_watermark: Time,
+    pub closed: Time,
+}
+
 /// Tracks watermarks and idleness. Callers pass the wall clock's time in.
 pub(crate) struct Timeline {
     lanes: Vec<Lane>,
@@ -147,6 +159,24 @@ impl Timeline {
 
     pub fn lane_watermark(&self, lane: usize) -> Time {
         self.lanes[lane].watermark
+    }
+
+    pub fn standing(&self, lane: usize) -> Standing {
+        let lane = &self.lanes[lane];
+        Standing {
+            watermark: lane.watermark,
+            silent_since: lane.silent_since,
+            is_idle: lane.idle,
+            is_slowest: !lane.unordered && lane.holds().is_some_and(|held| held <= self.watermark),
+            shared_watermark: self.watermark,
+            closed: self.closed,
+        }
+    }
+
+    /// The greatest watermark of any lane.
+    pub fn greatest(&self) -> Time {
+        let watermarks = self.lanes.iter().map(|lane| lane.watermark);
+        watermarks.max().unwrap_or(DAWN)
     }
 
     /// How far the watermark could go if `lane` raced ahead.
@@ -221,12 +251,7 @@ impl Timeline {
         if !self.is_quiet() || !self.stalled_sources().is_empty() {
             return;
         }
-        let greatest = self
-            .lanes
-            .iter()
-            .map(|lane| lane.watermark)
-            .max()
-            .unwrap_or(DAWN);
+        let greatest = self.greatest();
         self.raise(greatest);
         let (heard_at, watermark_then) = self.last_heard;
         let base = greatest.max(watermark_then);

@@ -277,6 +277,10 @@ impl<K: Key> KeyedStore<K> {
 impl<K: Key> Store for KeyedStore<K> {
     type Layout = KeyedLayout<K>;
 
+    fn key_count(&self) -> usize {
+        self.keys.len()
+    }
+
     fn enter(&mut self, layout: &Self::Layout, number: i64, parts: Vec<Partial<K>>) -> Result<()> {
         if self.accumulates {
             parts.into_iter().for_each(|part| self.absorb(part));

@@ -50,6 +50,10 @@ pub(crate) trait Store: Send + Sized + 'static {
     }
     /// Ends a slide.
     fn settle(&mut self) {}
+    /// How many keys it holds, if it has keys.
+    fn key_count(&self) -> usize {
+        0
+    }
 }
 
 /// Which windows fire although they hold nothing.
@@ -143,6 +147,10 @@ impl<S: Store> Ring<S> {
         open.bytes = open.parts.iter().map(bytes).sum();
         open.merged_bytes = open.bytes;
         Ok(())
+    }
+
+    pub fn key_count(&self) -> usize {
+        self.store.key_count()
     }
 
     /// The end of the next window to fire, if no more parts come.

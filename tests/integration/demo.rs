@@ -26,6 +26,9 @@ fn the_demo_shows_live_results_and_counts_what_a_person_types() {
     });
     process.wait_until("two slides", |output| output.batch_times().len() >= 2);
 
+    let page = StatusPage::after("in a browser, at", &mut process);
+    assert_eq!(page.json()["name"], "demo");
+
     let broker = Broker::at(&broker_address(process.output()).unwrap());
     // Often enough to outrank the demo's own words.
     Topic::existing(&broker, "lines", 1).send_records([Record::new("zebrafinch ".repeat(5000))]);

@@ -111,7 +111,9 @@ fn requests_that_land_after_a_timeout_or_a_restart_are_not_repeated() {
         process.wait_for_reports(2);
         process.kill();
         let mut successor = job.spawn(&[]);
-        successor.wait_until("a sign of life", |output| !output.stderr.is_empty());
+        successor.wait_until("a sign of life", |output| {
+            output.stderr.len() > output.count_logged("status page")
+        });
         broker.signal(Signal::CONT);
         successor.wait_for_log("job started");
         successor.stop();

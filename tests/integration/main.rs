@@ -41,7 +41,11 @@ mod kafka_source;
 mod kafka_windows;
 mod key_expiry;
 mod many_streams;
+mod monitoring;
 mod outages;
+// It uses util-linux's `script` for a terminal.
+#[cfg(target_os = "linux")]
+mod progress;
 mod queries;
 mod random_kills;
 mod recipes;
@@ -51,6 +55,7 @@ mod restarts;
 mod run_modes;
 mod settings;
 mod signals;
+mod status_page;
 mod table_lookups;
 mod terminal;
 mod time_zones;

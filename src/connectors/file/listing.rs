@@ -20,7 +20,7 @@ pub(crate) struct Listed {
 /// Changes when a file does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Version {
-    length: u64,
+    pub length: u64,
     pub modified: Option<SystemTime>,
     inode: u64,
 }

@@ -29,6 +29,8 @@ pub(super) struct Files {
     visited: BTreeMap<String, (Version, Option<Bookmark>)>,
     /// How many records have been read from all files.
     offset: i64,
+    /// In this run.
+    bytes_read: u64,
     waker: Option<Waker>,
 }
 
@@ -45,6 +47,7 @@ impl Files {
             marks: marks.transpose()?.unwrap_or_default(),
             visited: BTreeMap::new(),
             offset: stored.map_or(0, |position| position.offset),
+            bytes_read: 0,
             waker: None,
         })
     }
@@ -81,6 +84,15 @@ impl Files {
     /// The partition ends here or later: records are not counted before they are read.
     pub fn least_end(&self) -> i64 {
         self.offset + self.waiting.len() as i64
+    }
+
+    /// From how many bytes were read in this run to how many there are.
+    pub fn bytes(&self) -> std::ops::Range<u64> {
+        let unread = |file: &Listed| {
+            let read = self.marks.get(&file.name).map_or(0, |mark| mark.bytes);
+            file.version.length.saturating_sub(read)
+        };
+        self.bytes_read..self.bytes_read + self.waiting.iter().map(unread).sum::<u64>()
     }
 
     fn open(&mut self, file: &Listed) -> io::Result<Option<Reader>> {
@@ -151,7 +163,9 @@ impl Files {
             None => self.open(file)?,
         };
         if let Some(open) = &mut reader {
+            let before = open.mark.bytes;
             let block = open.next(self.offset)?;
+            self.bytes_read += open.mark.bytes.saturating_sub(before);
             self.marks.insert(file.name.clone(), open.mark);
             if let Some(block) = block {
                 self.offset += block.count() as i64;
@@ -222,6 +236,20 @@ mod tests {
             count += records.count();
         }
         count
+    }
+
+    #[test]
+    fn bytes_are_counted_across_files_as_they_are_read() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("a"), "one\n").unwrap();
+        std::fs::write(folder.path().join("b"), "three\n").unwrap();
+        let files = Files::new(&Opening::default(), Framing::Lines, false).unwrap();
+        let mut files = Arc::new(Mutex::new(files));
+        files.lock().notice(list(folder.path()).unwrap());
+        for expected in [0..10, 4..10, 10..10] {
+            assert_eq!(files.lock().bytes(), expected);
+            files.poll().unwrap();
+        }
     }
 
     #[test]

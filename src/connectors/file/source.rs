@@ -20,8 +20,8 @@ pub struct FileSource {
     path: PathBuf,
     follows: bool,
     framing: Framing,
-    /// The partition, while it is followed.
-    followed: Option<Arc<Mutex<Files>>>,
+    /// The partition once it is open, and whether to look for more files for it.
+    opened: Option<(Arc<Mutex<Files>>, bool)>,
 }
 
 impl std::fmt::Debug for FileSource {
@@ -40,7 +40,7 @@ impl FileSource {
             path: path.into(),
             follows: false,
             framing: Framing::Lines,
-            followed: None,
+            opened: None,
         }
     }
 
@@ -77,18 +77,22 @@ impl Source for FileSource {
         let mut files = Files::new(opening, self.framing.clone(), self.follows)?;
         files.notice(listed);
         let files = Arc::new(Mutex::new(files));
-        self.followed = (self.follows && !opening.until_end).then(|| files.clone());
+        self.opened = Some((files.clone(), self.follows && !opening.until_end));
         Ok(vec![Box::new(files)])
     }
 
     fn survey(&mut self) -> Result<Survey> {
         let mut survey = Survey::default();
-        if let Some(files) = &self.followed {
+        let Some((files, is_followed)) = &self.opened else {
+            return Ok(survey);
+        };
+        if *is_followed {
             let listed = list(&self.path).map_err(Error::outage)?;
             let mut files = files.lock();
             files.notice(listed);
             survey.ends.insert(PARTITION.to_owned(), files.least_end());
         }
+        survey.bytes = Some(files.lock().bytes());
         Ok(survey)
     }
 }

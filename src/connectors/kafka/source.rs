@@ -59,6 +59,8 @@ struct Session {
     /// Topics that matched the pattern, and have been deleted since.
     deleted: BTreeSet<String>,
     surveys: u32,
+    /// The offsets that the checkpoint has now, and had at the last survey.
+    stored: [BTreeMap<String, i64>; 2],
 }
 
 impl KafkaSource {
@@ -299,6 +301,7 @@ impl KafkaSource {
             Ok(ends) => {
                 session.ends.extend(by_name(ends));
                 survey.ends = session.ends.clone();
+                survey.readable_ends = session.readable_ends();
             }
             Err(error) if survey.added.is_empty() => {
                 return Err(self.cluster.explain_for(&session.scout, &error));
@@ -324,6 +327,23 @@ impl Session {
             );
         }
         self.deleted = deleted;
+    }
+
+    /// Asks only of partitions that stand still before their end, as an open transaction makes them.
+    fn readable_ends(&mut self) -> BTreeMap<String, i64> {
+        let [now, before] = &self.stored;
+        let stands_still = |id: &&PartitionId| {
+            let name = partition_name(id);
+            let offset = now.get(&name);
+            offset.is_some() && offset == before.get(&name) && offset < self.ends.get(&name)
+        };
+        let ends = offsets_at(
+            &self.fetcher,
+            self.existing().filter(stands_still),
+            Offset::End,
+        );
+        self.stored[1] = now.clone();
+        by_name(ends.unwrap_or_default()).collect()
     }
 
     /// The partitions being read whose topics still exist.
@@ -434,6 +454,7 @@ impl Source for KafkaSource {
             ends: BTreeMap::new(),
             deleted: BTreeSet::new(),
             surveys: 0,
+            stored: Default::default(),
         };
         let partitions = self.assign(&mut session, found, start)?;
         self.session = Some(session);
@@ -450,9 +471,10 @@ impl Source for KafkaSource {
     }
 
     fn report_offsets(&mut self, offsets: &BTreeMap<String, i64>) -> Result<()> {
-        let Some(session) = &self.session else {
+        let Some(session) = &mut self.session else {
             return Ok(());
         };
+        session.stored[0] = offsets.clone();
         let mut list = TopicPartitionList::new();
         for id in session.existing() {
             if let Some(offset) = offsets.get(&partition_name(id)) {

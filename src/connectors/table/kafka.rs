@@ -129,7 +129,7 @@ impl KafkaLoader {
             self.reading = Some(self.load()?);
             return Ok(());
         };
-        let Survey { added, ends } = self.topics.survey()?;
+        let Survey { added, ends, .. } = self.topics.survey()?;
         reading.add(added);
         let table = &self.opening.name;
         reading.read(table, &mut self.decoder, &ends)?;

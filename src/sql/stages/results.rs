@@ -120,6 +120,9 @@ pub(super) fn add(
         stream.window.slide(),
         stream.clone(),
     );
+    for Destination { outlet, .. } in &readers.destinations {
+        graph.writers.insert(outlet.sink, graph.stages.len());
+    }
     let operator = move |seat: &Seat| -> Box<dyn Operator> {
         let split = &stream.split;
         Box::new(Results {

@@ -60,3 +60,17 @@ pub fn under_load(topic: &Topic, disturb: impl FnOnce()) -> Sent {
         feeder.join().unwrap()
     })
 }
+
+/// A job that stops short of the end of partition 0, until partition 1 gets a record from a minute
+/// after the start. A partition may read only so far ahead of a silent one.
+pub fn held_backlog() -> (Topic, Job) {
+    let topic = Topic::new(2);
+    let padding = "x".repeat(20_000);
+    topic.send_records((0..1500).map(|number| {
+        let mut event = Event::at(number * 10, "a").to_json();
+        event["padding"] = padding.as_str().into();
+        Record::new(event.to_string())
+    }));
+    let job = Job::by_event_time(&topic).with("sources.events.event_time.idle", "1h");
+    (topic, job.totals(1, 1).console_sink())
+}

@@ -9,6 +9,7 @@ mod output_files;
 mod process;
 pub mod reference;
 mod rows;
+mod status;
 mod topic;
 pub mod typed;
 mod workload;
@@ -19,12 +20,13 @@ pub use broker::{Broker, PrivateBroker, UnusedAddress, kafka_script};
 #[allow(unused_imports)]
 pub use certificates::{Certificates, Identity};
 pub use job::{COPY_SQL, Job, TOTALS_SQL, panewise, without_settings};
-pub use load::under_load;
+pub use load::{held_backlog, under_load};
 pub use output_files::OutputFolder;
 pub use process::{Finished, Output, Process};
 pub use rows::{assert_same_rows, integer, text};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
+pub use status::StatusPage;
 pub use topic::{Record, Topic};
 pub use workload::{Event, START, events, json_lines, random_letters, timestamp};
 
