@@ -199,6 +199,12 @@ impl Cell {
                 bytes.extend_from_slice(text.as_bytes());
             }
             ends.push(bytes.len() as i32);
+        } else if !matches!(self.values, Values::Float(_))
+            && text
+                .parse()
+                .is_ok_and(|number| self.push_int(number, times))
+        {
+            return Ok(());
         } else {
             self.parse(text.trim(), times)?;
         }

@@ -1,8 +1,11 @@
 //! JSON objects straight into columns.
 
+use std::ops::Range;
+
 use jiter::{Jiter, JiterError, NumberInt, Peek};
 
 use super::builder::{Cell, Fields, Values, misfit};
+use super::json_template::{Template, plain_integer, plain_string_end};
 use super::{TimeFormat, utf8};
 
 /// Keys past this many in one object are looked up afresh each time.
@@ -57,6 +60,7 @@ impl Misfit {
 pub(crate) struct JsonReader {
     /// The parser's scratch space, kept from record to record.
     tape: Vec<u8>,
+    template: Template,
 }
 
 impl JsonReader {
@@ -71,13 +75,22 @@ impl JsonReader {
         // The parser does not check the strings that it skips.
         let record = utf8(record)?;
         let record = record.strip_prefix('\u{feff}').unwrap_or(record);
-        let mut parser = Parser {
-            json: Jiter::with_tape(record.as_bytes(), std::mem::take(&mut self.tape)),
-            record,
-            times,
-        };
-        let result = parser.record(fields, row);
-        self.tape = parser.json.into_tape();
+        let is_due = self.template.is_due();
+        if is_due {
+            if self.read_by_template(record, fields, row, times).is_some() {
+                self.template.note_hit();
+                return Ok(());
+            }
+            fields.truncate(row);
+        }
+        let mut values = Vec::new();
+        let result = self.parse(record, times, |parser| {
+            parser.record(fields, row, is_due.then_some(&mut values))
+        });
+        if is_due && matches!(result, Ok(Ok(()))) {
+            self.template
+                .learn(record.as_bytes(), &values, fields.cells.len());
+        }
         match result {
             Ok(Ok(())) => Ok(()),
             Ok(Err(reason)) => Err(reason.to_owned()),
@@ -88,7 +101,85 @@ impl JsonReader {
             Err(Misfit::Value { path, value, cause }) => Err(misfit(&path, &value, cause)),
         }
     }
+
+    fn parse<T>(
+        &mut self,
+        text: &str,
+        times: &TimeFormat,
+        read: impl FnOnce(&mut Parser<'_>) -> T,
+    ) -> T {
+        let mut parser = Parser {
+            json: Jiter::with_tape(text.as_bytes(), std::mem::take(&mut self.tape)),
+            record: text,
+            times,
+        };
+        let result = read(&mut parser);
+        self.tape = parser.json.into_tape();
+        result
+    }
+
+    /// Gives `None`, and leaves part of a row, unless the record is sound and fits the template.
+    #[inline]
+    fn read_by_template(
+        &mut self,
+        record: &str,
+        fields: &mut Fields,
+        row: usize,
+        times: &TimeFormat,
+    ) -> Option<()> {
+        let (bytes, mut at) = (record.as_bytes(), 0);
+        for member in 0..self.template.members.len() {
+            let (before, cell) = &self.template.members[member];
+            let start = before.end_in(bytes, at)?;
+            let mut cell = cell.map(|cell| &mut fields.cells[cell]);
+            if bytes.get(start) == Some(&b'"') {
+                if let Some(end) = plain_string_end(bytes, start + 1) {
+                    if let Some(cell) = cell {
+                        cell.push_text(&record[start + 1..end], times).ok()?;
+                    }
+                    at = end + 1;
+                    continue;
+                }
+            } else if let Some((number, end)) = plain_integer(bytes, start)
+                && cell
+                    .as_mut()
+                    .is_none_or(|cell| cell.push_int(number, times))
+            {
+                at = end;
+                continue;
+            }
+            at = start + self.read_value(&record[start..], cell, times)?;
+        }
+        if at == 0 || !bytes[at..].iter().eq(&self.template.ending) {
+            return None;
+        }
+        if !self.template.fills_every_cell {
+            fields.complete(row);
+        }
+        Some(())
+    }
+
+    /// Parses the value that `text` starts with, and gives its length.
+    #[inline(never)]
+    fn read_value(
+        &mut self,
+        text: &str,
+        cell: Option<&mut Cell>,
+        times: &TimeFormat,
+    ) -> Option<usize> {
+        self.parse(text, times, |parser| {
+            let peek = parser.json.peek().ok()?;
+            match cell {
+                Some(cell) => parser.value(cell, peek).ok()?,
+                None => parser.json.known_skip(peek).ok()?,
+            }
+            Some(parser.json.current_index())
+        })
+    }
 }
+
+/// Where each value of an object stands, and the cell that its key names.
+type Places = Vec<(Range<usize>, Option<usize>)>;
 
 struct Parser<'a> {
     json: Jiter<'a>,
@@ -101,6 +192,7 @@ impl Parser<'_> {
         &mut self,
         fields: &mut Fields,
         row: usize,
+        places: Option<&mut Places>,
     ) -> Result<Result<(), &'static str>, Misfit> {
         match self.json.peek() {
             Ok(Peek::Object) => {}
@@ -108,7 +200,7 @@ impl Parser<'_> {
             Ok(_) => return Ok(Err("the record is not a JSON object")),
             Err(_) => return Ok(Err("the record is empty, not a JSON object")),
         }
-        let has_a_column = self.object(fields, row)?;
+        let has_a_column = self.object(fields, row, places)?;
         self.json.finish()?;
         Ok(if has_a_column {
             Ok(())
@@ -118,7 +210,12 @@ impl Parser<'_> {
     }
 
     /// Says whether any key named a column.
-    fn object(&mut self, fields: &mut Fields, row: usize) -> Result<bool, Misfit> {
+    fn object(
+        &mut self,
+        fields: &mut Fields,
+        row: usize,
+        mut places: Option<&mut Places>,
+    ) -> Result<bool, Misfit> {
         let mut filled = 0;
         let mut position = 0;
         let mut key = self.json.next_object_bytes()?;
@@ -127,6 +224,8 @@ impl Parser<'_> {
                 Some((last, found)) if last == name => *found,
                 _ => look_up(fields, name, position),
             };
+            let peek = self.json.peek()?;
+            let start = self.json.current_index();
             match found {
                 // Of two keys for one column, the declared letter case wins, and then the later.
                 Some(Match { cell, exact })
@@ -139,11 +238,16 @@ impl Parser<'_> {
                     } else {
                         cell.truncate(row)
                     }
-                    let peek = self.json.peek()?;
                     self.value(cell, peek)
                         .map_err(|misfit| misfit.under(cell.field.name()))?;
                 }
-                _ => self.json.next_skip()?,
+                _ => self.json.known_skip(peek)?,
+            }
+            if let Some(places) = &mut places {
+                places.push((
+                    start..self.json.current_index(),
+                    found.map(|found| found.cell),
+                ));
             }
             position += 1;
             key = self.json.next_key_bytes()?;
@@ -183,7 +287,7 @@ impl Parser<'_> {
                 cell.push_null();
                 return Ok(());
             }
-            (Peek::Object, Values::Struct(fields)) => drop(self.object(fields, row)?),
+            (Peek::Object, Values::Struct(fields)) => drop(self.object(fields, row, None)?),
             (Peek::Array, Values::List { items, .. }) => {
                 let mut next = self.json.known_array()?;
                 while let Some(peek) = next {
@@ -293,6 +397,49 @@ mod tests {
             outcomes[3],
             r#"{"userId":42,"tags":["d",null,"5"],"place":null}"#
         );
+    }
+
+    #[test]
+    fn a_record_reads_the_same_whatever_came_before_it() {
+        let values: Vec<_> = r#"0|7|007|-3|-|12345678|123456789|1234567890123456|12345678901234567|42.0|1e2|1.5|9x|
+            ""|"42"|" 1234567"|"a longer text, é"|"a\"b"|"\u0031"|"\q"|"open|null|nul|true|[]|["a",1]|{"n":1}|{"n":999}| 5|5 |"#
+            .split('|')
+            .chain(["\"\t\"", "\"12345678\n\"", "é"])
+            .collect();
+        let keys = [
+            "userId",
+            "USERID",
+            "tags",
+            "place",
+            "other",
+            "a key of more than sixteen bytes",
+        ];
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..1500 {
+            let keys: Vec<_> = (0..random.usize(1..4))
+                .map(|_| keys[random.usize(..keys.len())])
+                .collect();
+            let (comma, colon) = [(",", ":"), (", ", ": ")][random.usize(..2)];
+            let record = |value: &mut dyn FnMut() -> &'static str, end: &str| {
+                let members: Vec<_> = keys
+                    .iter()
+                    .map(|key| format!("\"{key}\"{colon}{}", value()))
+                    .collect();
+                format!("{{{}{end}", members.join(comma))
+            };
+            let model = record(&mut || "null", "}");
+            let end = ["}", "}", "}", "}", "", "}}", "}\n"][random.usize(..7)];
+            let mut value = || {
+                if random.bool() {
+                    "null"
+                } else {
+                    values[random.usize(..values.len())]
+                }
+            };
+            let next = record(&mut value, end);
+            let after_the_model = read(&[model.as_bytes(), next.as_bytes()]).remove(1);
+            assert_eq!(after_the_model, read(&[next.as_bytes()])[0], "{next}");
+        }
     }
 
     #[test]

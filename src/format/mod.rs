@@ -18,6 +18,8 @@ mod infer;
 #[cfg(feature = "sql")]
 mod json;
 #[cfg(feature = "sql")]
+mod json_template;
+#[cfg(feature = "sql")]
 mod number;
 mod outlet;
 #[cfg(feature = "sql")]

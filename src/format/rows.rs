@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringBuilder};
+use arrow::datatypes::{DataType, Int64Type};
 use arrow::ipc::writer::StreamWriter;
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -56,13 +56,14 @@ pub(super) fn encode_columns(
 ) -> Result<Output> {
     let mut output = Output::default();
     match encoding {
-        Encoding::Json => each_json(batch, |row, json| {
+        Encoding::Json => each_json(&with_times_as_text(batch)?, |row, json| {
             output.push(key_of(keys, row), Some(json))
         })?,
         Encoding::Csv {
             header_in_key,
             escape_formulas,
         } => {
+            let batch = &with_times_as_text(batch)?;
             let schema = batch.schema();
             let mut line = CsvLine::default();
             let names = schema.fields().iter().map(|field| field.name().as_bytes());
@@ -99,6 +100,37 @@ pub(super) fn encode_columns(
         }
     }
     Ok(output)
+}
+
+/// Spelling out a time costs more than the rest of a row, and neighbours mostly share theirs.
+fn with_times_as_text(batch: &RecordBatch) -> Result<RecordBatch> {
+    let (schema, mut columns) = (batch.schema(), Vec::new());
+    for (field, array) in schema.fields().iter().zip(batch.columns()) {
+        let is_time = matches!(array.data_type(), DataType::Timestamp(..));
+        let array = if is_time {
+            times_as_text(array)?
+        } else {
+            array.clone()
+        };
+        columns.push((field.name(), array, true));
+    }
+    if columns.is_empty() {
+        return Ok(batch.clone());
+    }
+    RecordBatch::try_from_iter_with_nullable(columns).map_err(unwritable)
+}
+
+fn times_as_text(array: &ArrayRef) -> Result<ArrayRef> {
+    let formatter = ArrayFormatter::try_new(array, &FormatOptions::new()).map_err(unwritable)?;
+    let times = arrow::compute::cast(array, &DataType::Int64).map_err(unwritable)?;
+    let (mut texts, mut last, mut text) = (StringBuilder::new(), None, String::new());
+    for (row, time) in times.as_primitive::<Int64Type>().iter().enumerate() {
+        if time.is_some() && time != last {
+            (last, text) = (time, formatter.value(row).to_string());
+        }
+        texts.append_option(time.map(|_| &text));
+    }
+    Ok(Arc::new(texts.finish()))
 }
 
 /// Calls `each` with every row as a JSON object.
