@@ -48,6 +48,7 @@ pub(crate) use {
     delimited::{Dialect, is_filler_row, texts},
     header::match_columns,
     infer::Inference,
+    pieces::places_of,
     table::{encode_batch, encode_keys, row_as_json},
     timestamp::{TimeFormat, epoch_micros},
 };

@@ -34,6 +34,24 @@ fn bits(flags: [u8; BLOCK]) -> u64 {
         .fold(0, |bits, eight| bits << 8 | gather(eight))
 }
 
+/// Where `separator` stands in `bytes`. It is faster than a search for each, where they are many.
+#[cfg(feature = "sql")]
+pub(crate) fn places_of(separator: u8, bytes: &[u8]) -> Vec<u32> {
+    let mut places = Vec::with_capacity(bytes.len() / 4);
+    let (blocks, rest) = bytes.as_chunks::<BLOCK>();
+    let mut last = [!separator; BLOCK];
+    last[..rest.len()].copy_from_slice(rest);
+    for (block, start) in blocks.iter().chain([&last]).zip((0..).step_by(BLOCK)) {
+        let mut found = bits(block.map(|byte| (byte == separator).into()));
+        places.extend((0..found.count_ones()).map(|_| {
+            let place = start + found.trailing_zeros();
+            found &= found - 1;
+            place
+        }));
+    }
+    places
+}
+
 fn is_space(byte: u8) -> bool {
     (byte == b' ') | (byte.wrapping_sub(b'\t') < 5)
 }

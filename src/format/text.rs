@@ -73,7 +73,8 @@ impl Length {
     #[rustfmt::skip]
     fn new(length: usize) -> Self {
         use Length::*;
-        [L0, L1, L2, L3, L4, L5, L6, L7, L8, L9, L10, L11, L12, L13, L14, L15, L16, L17, L18, L19, L20, L21, L22, L23][length]
+        static ALL: [Length; SHORT_BYTES] = [L0, L1, L2, L3, L4, L5, L6, L7, L8, L9, L10, L11, L12, L13, L14, L15, L16, L17, L18, L19, L20, L21, L22, L23];
+        ALL[length]
     }
 }
 
@@ -158,7 +159,7 @@ impl PartialEq for Text {
 impl Eq for Text {}
 
 impl Hash for Text {
-    #[inline]
+    #[inline(always)]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         match &self.0 {
             Form::Short(short) => short.words().hash(hasher),

@@ -156,24 +156,38 @@ impl Separator {
     }
 }
 
-/// Splits a whole column at one byte. Where words end cannot be predicted, so no branch asks.
+/// Splits a whole column at one byte. The lengths of words cannot be predicted, so each is copied
+/// as a block of fixed size, whose excess the next one covers.
 fn split_at_byte(texts: &StringArray, separator: u8) -> Result<ArrayRef> {
+    const COPIED: usize = 16;
     let offsets = texts.value_offsets();
     let all = &texts.value_data()[offsets[0] as usize..offsets[texts.len()] as usize];
-    let mut kept = vec![0; all.len() + 1];
-    let mut ends = vec![0; all.iter().filter(|byte| **byte == separator).count() + texts.len() + 1];
-    let (mut length, mut pieces, mut lists) = (0, 0, vec![0]);
-    for bounds in offsets.windows(2) {
-        for byte in &texts.value_data()[bounds[0] as usize..bounds[1] as usize] {
-            (kept[length], ends[pieces + 1]) = (*byte, length as i32);
-            pieces += usize::from(*byte == separator);
-            length += usize::from(*byte != separator);
+    let places = crate::format::places_of(separator, all);
+    let (mut kept, mut start) = (vec![0; all.len() + COPIED], 0);
+    for (dropped, end) in places.iter().chain([&(all.len() as u32)]).enumerate() {
+        let (from, to, length) = (
+            &all[start..],
+            &mut kept[start - dropped..],
+            *end as usize - start,
+        );
+        match from.first_chunk::<COPIED>() {
+            Some(block) if length <= COPIED => to[..COPIED].copy_from_slice(block),
+            _ => to[..length].copy_from_slice(&from[..length]),
         }
-        pieces += 1;
-        ends[pieces] = length as i32;
-        lists.push(pieces as i32);
+        start += length + 1;
     }
-    kept.truncate(length);
+    kept.truncate(all.len() - places.len());
+    let (mut ends, mut lists) = (Vec::with_capacity(places.len() + offsets.len()), vec![0]);
+    ends.push(0);
+    let mut dropped = 0;
+    for row_end in offsets[1..].iter().map(|end| end - offsets[0]) {
+        while let Some(place) = places.get(dropped).filter(|place| **place < row_end as u32) {
+            ends.push(*place as i32 - dropped as i32);
+            dropped += 1;
+        }
+        ends.push(row_end - dropped as i32);
+        lists.push(ends.len() as i32 - 1);
+    }
     let pieces = StringArray::try_new(OffsetBuffer::new(ends.into()), kept.into(), None)?;
     let item = Arc::new(Field::new_list_field(DataType::Utf8, true));
     Ok(Arc::new(ListArray::try_new(
@@ -246,5 +260,40 @@ impl ScalarUDFImpl for Split {
             lists.append(text.is_some() && current.is_some());
         }
         Ok(ColumnarValue::Array(Arc::new(lists.finish())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_column_splits_as_each_of_its_texts_would() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for sparseness in 1..60 {
+            let mut text = |length| {
+                let char = |_| {
+                    if random.usize(..sparseness) == 0 {
+                        ' '
+                    } else {
+                        ['a', 'é'][random.usize(..2)]
+                    }
+                };
+                (0..length * 7 % 90).map(char).collect::<String>()
+            };
+            let texts =
+                StringArray::from_iter_values((0..30).map(&mut text)).slice(sparseness % 3, 27);
+            let lists = split_at_byte(&texts, b' ').unwrap();
+            for (text, list) in texts
+                .iter()
+                .flatten()
+                .zip(lists.as_list::<i32>().iter().flatten())
+            {
+                assert!(
+                    list.as_string::<i32>().iter().flatten().eq(text.split(' ')),
+                    "{text:?}"
+                );
+            }
+        }
     }
 }

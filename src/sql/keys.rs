@@ -190,7 +190,7 @@ impl<B: AsRef<[u8]>> Packed<B> {
 }
 
 impl<B: AsRef<[u8]>> Hash for Packed<B> {
-    #[inline]
+    #[inline(always)]
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         match self {
             Self::Short([first, second], last) => (first, second, last).hash(hasher),

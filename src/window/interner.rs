@@ -3,7 +3,7 @@
 //! Looking keys up is the engine's largest cost, and most of that is waiting for memory. The table
 //! is our own so that a block of look-ups can ask for its memory all at once.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::hint::black_box;
 
 use foldhash::fast::RandomState;
@@ -104,9 +104,12 @@ impl<K: Key> Interner<K> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::manual_hash_one, reason = "`hash_one` is not inlined")]
     fn hash(&self, key: &impl Hash) -> u32 {
-        (self.hasher.hash_one(key) >> 32) as u32
+        let mut hasher = self.hasher.build_hasher();
+        key.hash(&mut hasher);
+        (hasher.finish() >> 32) as u32
     }
 
     /// Hashes a block of keys, and reads the memory that interning them will need, as does `touch`
@@ -144,23 +147,30 @@ impl<K: Key> Interner<K> {
     }
 
     #[inline(always)]
-    pub(super) fn intern_hashed(&mut self, hash: u32, key: impl Probe<K>) -> u32 {
+    fn intern_hashed(&mut self, hash: u32, key: impl Probe<K>) -> u32 {
+        self.find(hash, &key)
+            .unwrap_or_else(|at| self.insert(at, hash, key.into_key()))
+    }
+
+    /// The slot of `key`, or else the bucket for [`Interner::insert`].
+    #[inline(always)]
+    pub(super) fn find(&self, hash: u32, key: &impl Probe<K>) -> Result<u32, usize> {
         let mask = self.buckets.len() - 1;
         let mut at = hash as usize & mask;
         loop {
             let bucket = self.buckets[at];
             if bucket.slot == VACANT.slot {
-                return self.insert(at, hash, key.into_key());
+                return Err(at);
             }
             if bucket.hash == hash && self.key(bucket.slot).is_some_and(|known| key.is(known)) {
-                return bucket.slot;
+                return Ok(bucket.slot);
             }
             at = (at + 1) & mask;
         }
     }
 
     #[inline(never)]
-    fn insert(&mut self, at: usize, hash: u32, key: K) -> u32 {
+    pub(super) fn insert(&mut self, at: usize, hash: u32, key: K) -> u32 {
         let slot = self.free.pop().unwrap_or_else(|| {
             self.keys.push(None);
             i32::try_from(self.keys.len() - 1).expect("an operator holds under 2^31 keys") as u32

@@ -7,7 +7,7 @@ use super::column::deal;
 use super::expiry;
 #[cfg(feature = "sql")]
 use super::expiry::Seen;
-use super::interner::{BLOCK, Interner};
+use super::interner::Interner;
 use super::{Aggregate, Key, Layout, Reduce, States};
 use crate::{Result, state};
 
@@ -67,10 +67,15 @@ impl<K: Key> Combiner<K> {
             let hashes = self
                 .keys
                 .warm(keys, |slot| column.values[slot as usize].is_some());
-            for ((key, value), hash) in pairs.by_ref().take(BLOCK).zip(hashes) {
-                column.add(self.keys.intern_hashed(hash, key), |r, state| {
-                    fold(r, state, value)
-                });
+            for hash in hashes {
+                // A key is compared where it lies. Reading it back after a move would stall.
+                let Some((key, _)) = pairs.as_slice().first() else {
+                    break;
+                };
+                let found = self.keys.find(hash, key);
+                let (key, value) = pairs.next().expect("it was just seen");
+                let slot = found.unwrap_or_else(|at| self.keys.insert(at, hash, key));
+                column.add(slot, |r, state| fold(r, state, value));
             }
         }
     }
