@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::engine::Waker;
 
 /// The credit of each worker: how many bytes of chunks may wait for it.
-const WORKER_BYTES: usize = 2 << 20;
+const WORKER_BYTES: usize = 3 << 19;
 /// A step is full once its workers have sent this much. At twice this, reading waits for the tick.
 const STEP_BYTES: usize = 8 << 20;
 /// Reading and ticking wait while a sink has this much output to catch up on.

@@ -10,7 +10,7 @@ use crate::engine::{Header, MAX_CHUNK_BYTES, Partition, Polled, Position, Record
 use crate::{Error, Result};
 
 /// A chunk aims at this much memory, so that it is still in the cache when it is freed.
-const CHUNK_BYTES: usize = 1 << 20;
+const CHUNK_BYTES: usize = 256 << 10;
 /// What librdkafka allocates for each message.
 const MESSAGE_OVERHEAD_BYTES: usize = 256;
 

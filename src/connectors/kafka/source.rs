@@ -19,6 +19,9 @@ use crate::{Error, Result};
 
 /// How many records all partitions may prefetch together, and how many bytes.
 const PREFETCH: (usize, usize) = (20_000, 8 << 20);
+/// Only one partition in a fetch gets a producer's batch that is larger than its share, so smaller
+/// shares would have a topic of many partitions read one batch at a time.
+const LEAST_FETCH_BYTES: usize = 64 << 10;
 /// Listing every topic is heavy on a large cluster, so a pattern is matched only this often.
 const SURVEYS_PER_LISTING: u32 = 5;
 
@@ -186,7 +189,7 @@ impl KafkaSource {
         let bytes = (PREFETCH.1 / partitions).clamp(32 << 10, 4 << 20);
         let (queued_kilobytes, fetched) = (
             (bytes >> 10).to_string(),
-            (bytes / 2).min(1_000_000).to_string(),
+            (bytes / 2).clamp(LEAST_FETCH_BYTES, 1_000_000).to_string(),
         );
         let defaults = [
             ("group.id", opening.job.as_str()),
