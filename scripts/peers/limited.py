@@ -15,7 +15,7 @@ from .results import Result
 
 # A peer that has too few windows at the time limit gets this many times as long.
 OVERTIME = 2
-# No job reads further ahead of its output than this much event time, or one batch.
+# A job is taken to read ahead of its output by at most this much event time, or one batch.
 READ_AHEAD_MS = 10_000
 
 
