@@ -54,6 +54,7 @@ pub(crate) struct Window {
     slide: i64,
     pane: i64,
     takes_late: bool,
+    is_steady: bool,
     calendar: Calendar,
 }
 
@@ -101,6 +102,7 @@ impl Window {
             slide: interval,
             pane: interval,
             takes_late: true,
+            is_steady: false,
             calendar: Calendar::default(),
         }
     }
@@ -130,6 +132,11 @@ impl Window {
 
     pub fn is_unbounded(&self) -> bool {
         matches!(self.shape, Shape::Unbounded(_))
+    }
+
+    /// Whether one that accumulates fires once more, at its end, after the last row of all.
+    pub fn has_a_last_word(&self) -> bool {
+        !self.is_unbounded() && !self.is_steady
     }
 
     /// Numbers the pane that ends at `pane`. Neighbours differ by one.
@@ -255,6 +262,11 @@ impl Window {
             shape: Shape::Unbounded(expire_after.map(|expiry| super::ceil(expiry, slide))),
             ..Self::each_batch(slide)
         }
+    }
+
+    /// Notes whether a firing that has no new rows is sure to emit nothing.
+    pub fn steady(self, is_steady: bool) -> Self {
+        Self { is_steady, ..self }
     }
 
     pub fn expire_after(&self) -> Option<i64> {

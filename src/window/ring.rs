@@ -174,7 +174,7 @@ impl<S: Store> Ring<S> {
             let end = self.window.end(next);
             return match filled {
                 _ if !(self.frontier.ended && self.window.accumulates()) => Some(next),
-                None if self.window.is_unbounded() => None,
+                None if !self.window.has_a_last_word() => None,
                 Some(filled) if filled <= end => Some(next),
                 _ => Some(end),
             };

@@ -109,3 +109,20 @@ fn streams_that_read_each_other_are_refused() {
     let run = job.run(&[]).expect_exit(2);
     run.assert_logged(&["cycle", "results", "echo"]);
 }
+
+#[test]
+fn a_drain_does_not_take_readers_through_a_day_in_which_nothing_more_is_emitted() {
+    let firsts = json!({
+        "window": "1d", "slide": "1d", "every": "1s", "emit": "new",
+        "sql": "SELECT DISTINCT item FROM events",
+    });
+    let job = Job::over_file(&[Event::at(0, "a"), Event::at(1000, "b")])
+        .with("streams.firsts", firsts)
+        .query("SELECT count(*) AS items FROM firsts")
+        .with("streams.results.window", "unbounded")
+        .console_sink();
+    assert_eq!(
+        job.drain().rows(),
+        [1, 2].map(|items| json!({"items": items}))
+    );
+}

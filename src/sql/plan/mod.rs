@@ -15,9 +15,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 pub(super) use first_rows::number_distinct_on;
 pub(super) use lookups::look_up_on_arrival;
 pub(crate) use roles::Role;
@@ -161,6 +161,23 @@ impl Query {
             .feeds(plan)
             .is_ok_and(|feeds| feeds.is_some());
         is_row_wise.then(|| Derived::View(Arc::new(plan.clone())))
+    }
+
+    /// Whether the same rows, in a window with the same bounds, give the same result.
+    pub(super) fn is_steady(&self, catalog: &Catalog) -> bool {
+        let Planned { plan, state, .. } = &self.planned;
+        let is_bound = |expr: &Expr| matches!(expr, Expr::ScalarFunction(call) if ["window_start", "window_end"].contains(&call.name()));
+        let varies =
+            |expr: &Expr| expr.exists(|expr| Ok(expr.is_volatile_node() && !is_bound(expr)));
+        let mut is_steady = true;
+        let visit = plan.apply_with_subqueries(|node| {
+            node.apply_expressions(|expr| {
+                is_steady &= !varies(expr)?;
+                Ok(TreeNodeRecursion::Continue)
+            })
+        });
+        let tables = Planner { catalog, state }.tables(plan);
+        visit.is_ok() && is_steady && !tables.iter().any(Table::is_of_a_stream)
     }
 
     pub(super) fn split(&self, catalog: &Catalog, needs: Needs) -> Result<Split, Mistake> {

@@ -111,7 +111,8 @@ impl Stream {
         let (schema, roles) = (query.schema.clone(), query.roles.clone());
         Ok(Self {
             name: name.to_owned(),
-            window,
+            // Otherwise a drain would take this stream's readers through every slide to the window's end.
+            window: window.steady(emitting != Emitting::All && query.is_steady(catalog)),
             emitting,
             parallelism: None,
             follows: None,
