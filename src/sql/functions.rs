@@ -7,12 +7,13 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, ListBuilder, StringArray
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 use regex::Regex;
 
+use super::patterns;
 use crate::time::{Time, Window};
 
 thread_local! {
@@ -67,7 +68,8 @@ pub(super) fn all(zone: &Arc<str>) -> Vec<ScalarUDF> {
     let split = Split {
         signature: Signature::exact(vec![DataType::Utf8; 2], Volatility::Immutable),
     };
-    names.into_iter().map(clock).chain([split.into()]).collect()
+    let texts = patterns::functions().into_iter().chain([split.into()]);
+    names.into_iter().map(clock).chain(texts).collect()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -127,7 +129,7 @@ enum Separator {
     Byte(u8),
     /// The empty pattern, which Spark takes as "between characters".
     Nothing,
-    Pattern(Regex),
+    Pattern(Arc<Regex>),
 }
 
 impl Separator {
@@ -135,9 +137,7 @@ impl Separator {
         Ok(match pattern.as_bytes() {
             [] => Self::Nothing,
             [byte] if !br"\.+*?()|[]{}^$".contains(byte) => Self::Byte(*byte),
-            _ => Self::Pattern(
-                Regex::new(pattern).map_err(|error| exec_datafusion_err!("split: {error}"))?,
-            ),
+            _ => Self::Pattern(patterns::compiled(pattern)?),
         })
     }
 
@@ -198,27 +198,6 @@ fn split_at_byte(texts: &StringArray, separator: u8) -> Result<ArrayRef> {
     )?))
 }
 
-thread_local! {
-    /// The last patterns given to `split`, as compiling one costs more than most chunks.
-    static SEPARATORS: std::cell::RefCell<Vec<(String, Arc<Separator>)>> = const { std::cell::RefCell::new(Vec::new()) };
-}
-
-fn separator(pattern: &str) -> Result<Arc<Separator>> {
-    SEPARATORS.with_borrow_mut(|known| {
-        if let Some((_, separator)) = known.iter().find(|(text, _)| text == pattern) {
-            return Ok(separator.clone());
-        }
-        known.truncate(15);
-        known.insert(0, (pattern.to_owned(), Arc::new(Separator::new(pattern)?)));
-        Ok(known[0].1.clone())
-    })
-}
-
-/// Says what is wrong with a pattern for `split`.
-pub(super) fn check_separator(pattern: &str) -> Result<()> {
-    Separator::new(pattern).map(drop)
-}
-
 impl ScalarUDFImpl for Split {
     fn name(&self) -> &str {
         "split"
@@ -240,12 +219,12 @@ impl ScalarUDFImpl for Split {
         let at = |row: usize| {
             patterns
                 .is_valid(row)
-                .then(|| separator(patterns.value(row)))
+                .then(|| Separator::new(patterns.value(row)))
                 .transpose()
         };
         let mut current = if is_fixed { at(0)? } else { None };
-        if let Some(Separator::Byte(separator)) = current.as_deref() {
-            return split_at_byte(texts, *separator).map(ColumnarValue::Array);
+        if let Some(Separator::Byte(separator)) = current {
+            return split_at_byte(texts, separator).map(ColumnarValue::Array);
         }
         let bytes = texts.value_data().len();
         let mut lists =

@@ -10,15 +10,12 @@ use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, lit};
 
 use super::eval::steps::{batch_of, compile, evaluate};
-use super::functions;
 
 pub(super) fn check(state: &SessionState, expr: &Expr) -> Result<TreeNodeRecursion> {
     if let Expr::ScalarFunction(call) = expr {
         let later_args = call.args.iter().skip(1);
         for text in later_args.filter_map(|arg| arg.as_literal()?.try_as_str()?) {
-            if call.name() == "split" {
-                functions::check_separator(text)?;
-            } else if takes_time_format(call.name()) && is_other_format(text) {
+            if takes_time_format(call.name()) && is_other_format(text) {
                 return plan_err!(
                     "'{text}' is not a strftime format\nwrite it like '%Y-%m-%d %H:%M:%S'"
                 );
@@ -70,7 +67,7 @@ fn on_a_sample(call: &ScalarFunction) -> Option<Expr> {
     let (position, sample) = match call.name() {
         "date_trunc" | "date_part" => (1, time),
         "to_char" | "date_format" => (0, time),
-        name if name.starts_with("regexp_") => (0, ScalarValue::from("")),
+        name if name == "split" || name.starts_with("regexp_") => (0, ScalarValue::from("")),
         _ => return None,
     };
     let mut args = call.args.clone();

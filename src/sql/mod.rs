@@ -14,6 +14,7 @@ mod intake;
 mod joins;
 mod keys;
 mod literals;
+mod patterns;
 mod plan;
 mod stages;
 mod syntax;

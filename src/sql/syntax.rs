@@ -36,6 +36,7 @@ impl VisitorMut for Mentions {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
+        name_joined_subqueries(select);
         while explode_in_from(select).is_some() {}
         self.has_wildcard |= select
             .projection
@@ -86,8 +87,8 @@ impl VisitorMut for Mentions {
                 }
             }
             Expr::Function(call) => {
-                if let Some(first) = extreme_as_first_value(call) {
-                    *expr = first;
+                if let Some(same) = from_spark(call) {
+                    *expr = same;
                 }
             }
             _ => {}
@@ -96,28 +97,56 @@ impl VisitorMut for Mentions {
     }
 }
 
-/// Spark's `min_by(value, key)` and `max_by(value, key)`, which pass over NULL keys.
-fn extreme_as_first_value(call: &Function) -> Option<Expr> {
-    let direction = match call.name.to_string().to_lowercase().as_str() {
-        "min_by" => "ASC",
-        "max_by" => "DESC",
-        _ => return None,
-    };
+/// A `call` of one of Spark's functions that DataFusion has under another form, in that form.
+fn from_spark(call: &Function) -> Option<Expr> {
     let (FunctionArguments::List(list), None) = (&call.args, &call.over) else {
-        return None;
-    };
-    let [value, key] = &list.args[..] else {
         return None;
     };
     let also = call
         .filter
         .as_ref()
         .map(|filter| format!("({filter}) AND "));
-    let filter = format!("{}({key}) IS NOT NULL", also.unwrap_or_default());
-    parse(
-        &format!("first_value({value} ORDER BY {key} {direction}) FILTER (WHERE {filter})"),
-        Parser::parse_expr,
-    )
+    let only =
+        |condition: String| format!("FILTER (WHERE {}{condition})", also.unwrap_or_default());
+    let name = call.name.to_string().to_lowercase();
+    let sql = match (name.as_str(), &list.args[..]) {
+        ("min_by" | "max_by", [value, key]) => {
+            let direction = if name == "min_by" { "ASC" } else { "DESC" };
+            let filter = only(format!("({key}) IS NOT NULL"));
+            format!("first_value({value} ORDER BY {key} {direction}) {filter}")
+        }
+        ("count_if", [condition]) => format!("count(*) {}", only(format!("({condition})"))),
+        ("year" | "month" | "day" | "hour" | "minute", [time]) => {
+            format!("date_part('{name}', {time})")
+        }
+        ("date", [time]) => format!("CAST({time} AS DATE)"),
+        _ => return None,
+    };
+    parse(&sql, Parser::parse_expr).filter(|_| list.duplicate_treatment.is_none())
+}
+
+/// Names each subquery that is joined. DataFusion takes a column of a nameless one to clash with
+/// any other of that name.
+fn name_joined_subqueries(select: &mut Select) {
+    let relations = select.from.iter_mut().flat_map(|from| {
+        let joined = from.joins.iter_mut().map(|join| &mut join.relation);
+        std::iter::once(&mut from.relation).chain(joined)
+    });
+    let relations: Vec<_> = relations.collect();
+    let are_joined = relations.len() > 1;
+    for (number, relation) in (1..).zip(relations).filter(|_| are_joined) {
+        if let TableFactor::Derived {
+            alias: alias @ None,
+            ..
+        } = relation
+        {
+            *alias = parse(
+                &format!("AS subquery_{number}"),
+                Parser::maybe_parse_table_alias,
+            )
+            .flatten();
+        }
+    }
 }
 
 fn parse<'a, T, E>(sql: &str, read: impl FnOnce(&mut Parser<'a>) -> Result<T, E>) -> Option<T> {
@@ -246,7 +275,8 @@ fn name_columns(body: &mut SetExpr, is_result: bool) {
                 field.value.clone()
             }
             Expr::Identifier(_) => continue,
-            _ if is_result => expr.to_string(),
+            // Most quotes are not the author's.
+            _ if is_result => expr.to_string().replace('"', ""),
             _ => continue,
         };
         if taken.insert(name.clone()) {
