@@ -19,6 +19,8 @@ use crate::time::Time;
 
 /// Under arrival time every slide fires, so a test's length must have a bound.
 const MOST_BATCHES: i64 = 1_000_000;
+/// The greatest `_repeat` of a row.
+const MOST_COPIES: i32 = 10_000;
 
 pub(in crate::job) struct Inputs<'a> {
     own: Option<&'a Section<'a>>,
@@ -76,13 +78,17 @@ impl<'a> Inputs<'a> {
             });
             let times = TimeFormat::new(zone, None).expect("the zone has been checked");
             let topic = topic.as_ref().unwrap_or(&name);
+            let mut offset = 0;
             for (index, row) in rows.iter().enumerate() {
-                match record(row, topic, index, &times) {
-                    Ok(records) => self.arrivals.push(Arrival {
-                        source,
-                        time: None,
-                        records,
-                    }),
+                match records(row, topic, offset, &times) {
+                    Ok(records) => {
+                        offset += records.records.len() as i64;
+                        self.arrivals.push(Arrival {
+                            source,
+                            time: None,
+                            records,
+                        });
+                    }
                     Err(cause) => input.complain(
                         &format!("{key}[{index}]"),
                         cause,
@@ -213,7 +219,10 @@ impl<'a> Inputs<'a> {
             let mut time = start;
             for arrival in rows.iter_mut().filter(|arrival| by_arrival(arrival)) {
                 time = stamp(arrival).unwrap_or(time);
-                (arrival.time, arrival.records.records[0].timestamp) = (Some(time), Some(time));
+                arrival.time = Some(time);
+                for record in &mut arrival.records.records {
+                    record.timestamp = Some(time);
+                }
             }
         }
     }
@@ -239,11 +248,11 @@ fn decoding_of(input: &Section<'_>, key: &str, rows: &[Value], own: &Decoding) -
     Decoding::Json
 }
 
-/// The record for `row`, with what Kafka would add taken from its extra columns.
-fn record(
+/// The records for `row`, with what Kafka would add taken from its extra columns.
+fn records(
     row: &Value,
     topic: &str,
-    index: usize,
+    offset: i64,
     times: &TimeFormat,
 ) -> Result<MemoryRecords, String> {
     let extra = |name: &str| row.get(name).map(rows::text);
@@ -259,14 +268,19 @@ fn record(
         .transpose();
     let timestamp =
         timestamp.map_err(|_| "`_timestamp` is not a time such as 2027-01-02T08:00:00Z")?;
+    let copies = number("_repeat")?.unwrap_or(1);
+    if !(1..=MOST_COPIES).contains(&copies) {
+        return Err(format!("`_repeat` is not from 1 to {MOST_COPIES}"));
+    }
+    let record = |_| OwnedRecord {
+        value: rows::text(row).into(),
+        key: extra("_key").map(String::into_bytes),
+        timestamp: timestamp.map(|micros| micros.div_euclid(1000)),
+    };
     Ok(MemoryRecords {
         topic: extra("_topic").unwrap_or(topic.to_owned()),
         partition: number("_partition")?.unwrap_or(0),
-        first: number("_offset")?.map_or(index as i64, i64::from),
-        records: vec![OwnedRecord {
-            value: rows::text(row).into(),
-            key: extra("_key").map(String::into_bytes),
-            timestamp: timestamp.map(|micros| micros.div_euclid(1000)),
-        }],
+        first: number("_offset")?.map_or(offset, i64::from),
+        records: (0..copies).map(record).collect(),
     })
 }
