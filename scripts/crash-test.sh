@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Kills a running job with SIGKILL many times, and its broker now and then. Then checks that the
-# Kafka sink, the files and the dead letters hold every row once.
+# Kills a running job with SIGKILL many times, and its servers now and then. Then checks that
+# Kafka, PostgreSQL, Redis, the files and the dead letters hold every row once.
 #
 # usage: [CRASH_TEST_SEED=N] scripts/crash-test.sh [KILLS]     (default 200)
 set -euo pipefail
@@ -14,5 +14,5 @@ fi
 
 scripts/install-tools.sh
 
-# The test starts a broker of its own.
+# The test starts servers of its own.
 CRASH_TEST_KILLS=$kills exec cargo test --locked --test integration random_kills::

@@ -68,6 +68,8 @@ perl -MFindBin -MIPC::Cmd -e 1 2>/dev/null || missing+=(perl)
 has ps || missing+=(procps)
 has chromium || missing+=(chromium chromium-sandbox)
 has script || missing+=(bsdutils)
+has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
+has redis-server || missing+=(redis-server)
 has openssl || missing+=(openssl)
 
 if [[ ${1:-} == --lint ]]; then

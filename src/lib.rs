@@ -29,7 +29,7 @@
 //! | `window` | the ring, its aggregates, top-N |
 //! | `engine` | the graph; the traits of operators, sources and sinks; all synchronous |
 //! | `format` | bytes to records, and rows to messages |
-//! | `connectors` | Kafka, files, the console |
+//! | `connectors` | Kafka, files, PostgreSQL, Redis, the console |
 //! | `checkpoint` | the journal, snapshots, delivery to sinks |
 //! | `status` | the status page, `/metrics`, `/healthz`, progress on a terminal |
 //! | `runtime` | settings, and the actors that drive the engine |
@@ -71,7 +71,9 @@ mod window;
 #[cfg(feature = "mimalloc")]
 use mimalloc as _;
 
-pub use connectors::{FileFormat, FileSink, FileSource, KafkaSink, KafkaSource, Start};
+pub use connectors::{
+    FileFormat, FileSink, FileSource, KafkaSink, KafkaSource, PostgresSink, RedisSink, Start,
+};
 pub use dstream::{
     Broadcast, DStream, Data, Envelope, Fallible, Feed, KafkaRecord, KeyData, Rdd, Rows, State,
     StateStream, StoredData, StreamingContext,

@@ -99,6 +99,9 @@ pub(crate) struct Delivery {
     sink: Box<dyn Sink>,
     /// The last step that the sink has taken. `None` after an error, when only it can tell.
     taken: Option<u64>,
+    /// The last step of a commit that had rows rejected. The rest is offered without later steps,
+    /// which might bring more bad rows faster than they are found.
+    sifted: u64,
 }
 
 impl Delivery {
@@ -110,6 +113,7 @@ impl Delivery {
             index,
             sink,
             taken: Some(committed),
+            sifted: 0,
         }
     }
 
@@ -178,7 +182,7 @@ impl Delivery {
                 rejected,
             });
             size += location.length as usize;
-            if size >= COMMIT_BYTES {
+            if size >= COMMIT_BYTES || sequence == self.sifted {
                 break;
             }
         }
@@ -251,6 +255,7 @@ impl Delivery {
         }
         rejected.values_mut().for_each(|rows| rows.sort_unstable());
         journal.append_note(outputs)?;
+        self.sifted = sequence;
         Ok(previous)
     }
 }

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::table::Table;
 use super::{JobFile, print, print_unless_closed, say};
 use crate::engine::DeadLetter;
-use crate::job::{Job, Letters};
+use crate::job::{Asking, Job, Letters};
 use crate::{Error, Result};
 
 /// How many reasons the summary shows.
@@ -89,7 +89,12 @@ impl DeadLetters {
     }
 
     fn write_records(&self, letters: &mut Letters) -> Result<()> {
-        let job = self.file.load()?;
+        let job = self.file.load(Asking::Once)?;
+        // Without all streams, nobody can say which records were used.
+        if let Some(table) = job.undescribed.first() {
+            let cause = format!("the server that knows the columns of `{table}` cannot be reached");
+            return Err(Error::Failed(cause));
+        }
         // A dry run first, so that a refusal comes before any record does.
         self.each_record(&job, letters, |_| Ok(true))?;
         let write =

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use crate::job::{Job, Test};
+use crate::job::{Asking, Job, Test};
 use crate::runtime::{Document, JobHandle, LogFormat, Until, init_logging};
 use crate::{Error, Result};
 
@@ -102,8 +102,15 @@ impl JobFile {
         Document::load(Some(&self.job), &pairs("--set", &self.sets)?)
     }
 
-    fn load(&self) -> Result<Job> {
-        Job::read(&self.document()?, &self.stem())
+    fn load(&self, asking: Asking) -> Result<Job> {
+        Job::read_asking(&self.document()?, &self.stem(), asking)
+    }
+
+    fn explain(&self) -> Result<()> {
+        let job = self.load(Asking::Once)?;
+        init_logging(job.settings.log_format);
+        job.warn_of_undescribed();
+        print(job.explanation)
     }
 
     fn validate(&self) -> Result<()> {
@@ -113,7 +120,9 @@ impl JobFile {
             document.add_problems(problems.clone());
         }
         Test::read_all(&document, &self.stem())?;
-        init_logging(job?.settings.log_format);
+        let job = job?;
+        init_logging(job.settings.log_format);
+        job.warn_of_undescribed();
         tracing::info!("{} is valid", self.job.display());
         Ok(())
     }
@@ -148,13 +157,14 @@ fn pairs(flag: &str, given: &[String]) -> Result<Vec<(String, String)>> {
 
 impl Run {
     fn run(self) -> Result<()> {
-        let Job {
-            mut settings,
-            graph,
-            ..
-        } = self.file.load()?;
-        settings.log_format = self.log_format.unwrap_or(settings.log_format);
-        init_logging(settings.log_format);
+        let mut job = self.file.load(Asking::Never)?;
+        let log_format = self.log_format.unwrap_or(job.settings.log_format);
+        init_logging(log_format);
+        if !job.undescribed.is_empty() {
+            job = self.file.load(Asking::Patiently)?;
+        }
+        let (mut settings, graph) = (job.settings, job.graph);
+        settings.log_format = log_format;
         settings.until = match (self.until_end, self.drain) {
             (true, _) => Until::End,
             (_, true) => Until::Drained,
@@ -192,7 +202,7 @@ impl Command {
             Self::Init(init) => init.run()?,
             Self::Run(run) => run.run()?,
             Self::Validate(file) => file.validate()?,
-            Self::Explain(file) => print(file.load()?.explanation)?,
+            Self::Explain(file) => file.explain()?,
             Self::Test(file) => return test::run(&file),
             Self::Inspect(inspect) => inspect.run()?,
             Self::DeadLetters(letters) => letters.run()?,

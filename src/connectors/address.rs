@@ -31,9 +31,8 @@ impl<'a> Address<'a> {
             return Err(format!("the URL has @ or # after its host; {ESCAPES}"));
         }
         let (credentials, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let has_bad_port = |host: &str| {
-            let after_ipv6 = host.rsplit(']').next().unwrap_or(host);
-            (after_ipv6.split_once(':')).is_some_and(|(_, port)| port.parse::<u16>().is_err())
+        let has_bad_port = |host| {
+            (Self::host_and_port(host).1).is_some_and(|port: &str| port.parse::<u16>().is_err())
         };
         if hosts.split(',').any(has_bad_port) {
             return Err("the URL's port is not a number up to 65535".to_owned());
@@ -51,7 +50,19 @@ impl<'a> Address<'a> {
         })
     }
 
+    /// Cuts one of the `hosts` in two. An IPv6 address loses its brackets.
+    pub fn host_and_port(text: &str) -> (&str, Option<&str>) {
+        let in_brackets = text.strip_prefix('[').and_then(|text| text.split_once(']'));
+        match (in_brackets, text.split_once(':')) {
+            (Some((host, "")), _) => (host, None),
+            (Some((host, port)), _) => (host, Some(port.trim_start_matches(':'))),
+            (None, Some((host, port))) => (host, Some(port)),
+            (None, None) => (text, None),
+        }
+    }
+
     /// The URL without its user, password and parameters.
+    #[allow(dead_code)]
     pub fn without_secrets(&self) -> String {
         format!("{}://{}{}", self.scheme, self.hosts, self.path)
     }
@@ -76,7 +87,7 @@ impl<'a> Address<'a> {
     }
 }
 
-fn decode(text: &str) -> String {
+pub(super) fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 

@@ -1,15 +1,16 @@
 //! Sources and sinks.
 
-#[allow(dead_code)]
 pub(crate) mod address;
 pub(crate) mod console;
 mod file;
 mod kafka;
+pub(crate) mod postgres;
+pub(crate) mod redis;
 #[cfg(feature = "sql")]
 mod scan;
+pub(crate) mod store;
 #[cfg(feature = "sql")]
 pub(crate) mod table;
-#[allow(dead_code)]
 pub(crate) mod tls;
 
 pub use file::{FileFormat, FileSink, FileSource};
@@ -17,5 +18,7 @@ pub use file::{FileFormat, FileSink, FileSource};
 pub(crate) use file::{Listed, list_existing};
 pub(crate) use file::{create_folder, sync_folder};
 pub use kafka::{KafkaSink, KafkaSource, Start};
+pub use postgres::PostgresSink;
+pub use redis::RedisSink;
 #[cfg(feature = "sql")]
 pub(crate) use scan::scan;

@@ -1,9 +1,9 @@
-//! TLS to a store or a registry. The server's certificate and name are always verified.
+//! TLS to a store or a registry. The server's certificate is always verified.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use native_tls::{Certificate, Identity, TlsConnector};
+use native_tls::{Certificate, Identity, TlsConnector, TlsConnectorBuilder};
 
 use crate::{Error, Result};
 
@@ -20,6 +20,10 @@ pub(crate) struct TlsFiles {
 
 impl TlsFiles {
     pub fn connector(&self) -> Result<TlsConnector> {
+        self.builder()?.build().map_err(Error::failed)
+    }
+
+    pub fn builder(&self) -> Result<TlsConnectorBuilder> {
         let mut builder = TlsConnector::builder();
         builder.min_protocol_version(Some(native_tls::Protocol::Tlsv12));
         if let Some(file) = &self.ca {
@@ -41,7 +45,7 @@ impl TlsFiles {
                 ));
             }
         }
-        builder.build().map_err(Error::failed)
+        Ok(builder)
     }
 }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::stream::Call;
 use super::{DStream, Data, Feed};
 use crate::connectors::{FileSource, KafkaSource};
-use crate::engine::{DEAD_LETTERS, Graph, Sink, Upstream};
+use crate::engine::{DEAD_LETTERS, DeadLetter, Graph, Sink, Upstream};
 use crate::error::Problem;
 use crate::format::Text;
 use crate::runtime::{JobHandle, Settings, check_name, init_logging};
@@ -228,7 +228,10 @@ impl StreamingContext {
     }
 
     /// Sends dead letters to `sink` rather than to the folder in the settings.
-    pub fn dead_letters(&self, sink: impl Sink) {
+    pub fn dead_letters(&self, mut sink: impl Sink) {
+        if let Some(shape) = sink.row_shape() {
+            shape.columns = DeadLetter::columns();
+        }
         *self.dead_letters.lock() = Some(Box::new(sink));
     }
 

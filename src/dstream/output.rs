@@ -9,7 +9,7 @@ use super::{DStream, Data, StoredData};
 use crate::Result;
 use crate::engine::{Emit, Encoding, Inlet, Outbox, Output, Sink, WindowStage};
 use crate::error::guard;
-use crate::format::{Encoded, EncodedLayout, Form, Mode, Outlet, encode_values};
+use crate::format::{Encoded, EncodedLayout, Form, Mode, Outlet, TypedRows, encode_values};
 use crate::state::{Label, Order};
 use crate::time::{Time, Window};
 use crate::window::{Layout, RowStore};
@@ -90,19 +90,26 @@ impl<T: Data> DStream<T> {
     /// # Ok::<(), panewise::Error>(())
     /// ```
     #[track_caller]
-    pub fn sink(&self, name: &str, sink: impl Sink)
+    pub fn sink(&self, name: &str, mut sink: impl Sink)
     where
         T: StoredData,
     {
-        let encoding = sink.encoding();
-        let encode = move |records: &[T], _| encode_values(records, &[], encoding);
-        self.end(
-            Call::here("sink"),
-            name,
-            Some(Box::new(sink)),
-            (Form::Stored(encoding), Mode::Append),
-            Arc::new(encode),
-        );
+        let (call, encoding) = (Call::here("sink"), sink.encoding());
+        let (mode, encode): (_, Arc<Encode<T>>) = match sink.row_shape() {
+            None => (
+                Mode::Append,
+                Arc::new(move |records, _| encode_values(records, &[], encoding)),
+            ),
+            Some(shape) => match TypedRows::new::<T>(shape) {
+                Ok(rows) => (shape.mode, Arc::new(move |records, _| rows.encode(records))),
+                Err(cause) => {
+                    let hint = "check the sink's `columns` and `key` against the stream's type";
+                    return self.builder.lock().complain(call, cause, hint);
+                }
+            },
+        };
+        let form = (Form::Stored(encoding), mode);
+        self.end(call, name, Some(Box::new(sink)), form, encode);
     }
 
     /// Like [`DStream::sink`], with a `key` for each record, by which `mode` can replace and delete.
@@ -134,7 +141,11 @@ impl<T: Data> DStream<T> {
         T: StoredData,
     {
         let (call, encoding) = (Call::here("keyed_sink"), sink.encoding());
-        if !sink.has_keys() || encoding == Encoding::Arrow {
+        if encoding == Encoding::JsonRow {
+            let cause = format!("{} has columns for its key", sink.destination());
+            let hint = "name them with the sink's own `key`, and use `sink`";
+            self.builder.lock().complain(call, cause, hint);
+        } else if !sink.has_keys() || encoding == Encoding::Arrow {
             self.builder.lock().complain(
                 call,
                 format!("{} has no keys", sink.destination()),

@@ -1,5 +1,8 @@
 //! Records that a job could not use.
 
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
@@ -46,6 +49,22 @@ impl DeadLetter {
         let decoded = || STANDARD.decode(self.record_base64.as_ref()?).ok();
         let record = self.record.clone().map(String::into_bytes).or_else(decoded);
         record.filter(|_| !self.reason.ends_with(super::limits::CUT_SHORT))
+    }
+
+    /// Its fields, as the columns of a table.
+    pub fn columns() -> Vec<FieldRef> {
+        let names = "source position reason stream record record_base64".split(' ');
+        let column = |name| Arc::new(Field::new(name, DataType::Utf8, true));
+        names.map(column).collect()
+    }
+
+    /// The same letter, for a store whose text cannot hold NUL.
+    pub fn without_nul(mut self) -> Self {
+        if let Some(record) = self.record.take_if(|record| record.contains('\0')) {
+            self.record_base64 = Some(STANDARD.encode(record));
+        }
+        self.reason = self.reason.replace('\0', "\\0");
+        self
     }
 
     pub fn bytes(&self) -> usize {

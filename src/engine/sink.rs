@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::RowShape;
 use crate::{Error, Result};
 
 /// A store that takes each step's output once.
@@ -28,6 +29,12 @@ pub trait Sink: Send + 'static {
     /// every sink before it opens any, so that none waits for another's leftovers.
     fn fence(&mut self, _opening: &SinkOpening) -> Result<()> {
         Ok(())
+    }
+
+    /// For the sinks of this crate that store rows by column: where the job notes those columns.
+    #[doc(hidden)]
+    fn row_shape(&mut self) -> Option<&mut RowShape> {
+        None
     }
 
     /// Connects, and returns the sequence of the last step committed in this life, or 0.
@@ -66,6 +73,8 @@ pub enum Encoding {
     },
     /// Many rows, as an Arrow IPC stream.
     Arrow,
+    /// One row as a JSON object with a field for each column. A key is such an object too.
+    JsonRow,
 }
 
 /// Who is opening a sink.

@@ -32,7 +32,6 @@ impl Columns {
         }
     }
 
-    #[cfg(feature = "sql")]
     pub fn fields(&self) -> Fields {
         self.parts()
             .cloned()

@@ -17,6 +17,7 @@ mod header;
 mod infer;
 #[cfg(feature = "sql")]
 mod json;
+mod json_row;
 #[cfg(feature = "sql")]
 mod json_template;
 #[cfg(feature = "sql")]
@@ -31,16 +32,19 @@ mod table;
 mod text;
 #[cfg(feature = "sql")]
 mod timestamp;
+mod typed_rows;
 
+pub use crate::engine::Mode;
 pub(crate) use columns::Columns;
 pub(crate) use framing::{Framing, Layout, cut_line};
-pub use outlet::Mode;
+pub(crate) use json_row::{JsonCell, RowReader};
 pub(crate) use outlet::{Encoded, EncodedLayout, Form, Outlet};
 pub use pieces::Pieces;
 pub(crate) use rows::encode_values;
 pub use text::Text;
 #[cfg(feature = "sql")]
 pub(crate) use text::{SHORT_BYTES, short_words};
+pub(crate) use typed_rows::TypedRows;
 #[cfg(feature = "sql")]
 pub(crate) use {
     builder::Fields,

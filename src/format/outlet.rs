@@ -8,25 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::engine::{Encoding, Message, Outbox, Output};
+use crate::engine::{Encoding, Message, Mode, Outbox, Output};
 use crate::state::{self, Label, Order};
 use crate::time::{NEVER, Time};
 use crate::window::Layout;
 use crate::{Error, Result};
 
 const RULE: &str = "-------------------------------------------";
-
-/// What a sink does with rows that have a key.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Mode {
-    /// Writes every row.
-    #[default]
-    Append,
-    /// Of the rows of one slide that share a key, writes the last.
-    Upsert,
-    /// Upserts, and deletes the keys that the slide before had and this one lacks.
-    Mirror,
-}
 
 /// How rows are written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,6 +35,7 @@ impl Form {
                 ..
             }) => "CSV",
             Self::Stored(Encoding::Csv { .. }) => "CSV without a header",
+            Self::Stored(Encoding::JsonRow) => "JSON by column",
             Self::Stored(Encoding::Arrow) => "Arrow",
         }
     }

@@ -35,7 +35,7 @@ pub(crate) fn encode_values<T: Serialize + DeserializeOwned>(
     if values.is_empty() {
         return Ok(output);
     }
-    if encoding != Encoding::Json {
+    if !matches!(encoding, Encoding::Json | Encoding::JsonRow) {
         let batch = Columns::of::<T>().and_then(|columns| columns.write(values));
         return encode_columns(&batch.map_err(unwritable)?, keys, encoding);
     }
@@ -56,9 +56,11 @@ pub(super) fn encode_columns(
 ) -> Result<Output> {
     let mut output = Output::default();
     match encoding {
-        Encoding::Json => each_json(&with_times_as_text(batch)?, |row, json| {
-            output.push(key_of(keys, row), Some(json))
-        })?,
+        Encoding::Json | Encoding::JsonRow => {
+            each_json(&with_times_as_text(batch)?, |row, json| {
+                output.push(key_of(keys, row), Some(json))
+            })?
+        }
         Encoding::Csv {
             header_in_key,
             escape_formulas,

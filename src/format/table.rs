@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use super::rows::{cell_writer, each_json, encode_columns, unwritable};
 use super::{Encoded, Form};
 use crate::Result;
-use crate::engine::Output;
+use crate::engine::{Encoding, Output};
 
 /// What a NULL is called when it alone is the key. Kafka's compaction refuses records without one.
 const NULL_KEY: &[u8] = b"\\N";
@@ -21,15 +21,18 @@ pub(crate) fn encode_batch(batch: &RecordBatch, key: &[usize], form: Form) -> Re
         Form::Display(shown) => aligned(&in_utc(&batch.slice(0, rows.min(shown)))?)?,
         Form::Stored(encoding) => {
             let batch = in_utc(batch)?;
-            encode_columns(&batch, &keys(&batch, key)?, encoding)?
+            encode_columns(&batch, &keys(&batch, key, form)?, encoding)?
         }
     };
     Ok(Encoded { rows, messages })
 }
 
 /// The key of each row, as [`encode_batch`] writes it.
-pub(crate) fn encode_keys(batch: &RecordBatch, key: &[usize]) -> Result<Vec<Vec<u8>>> {
-    Ok(keys(&in_utc(batch)?, key)?.into_iter().flatten().collect())
+pub(crate) fn encode_keys(batch: &RecordBatch, key: &[usize], form: Form) -> Result<Vec<Vec<u8>>> {
+    Ok(keys(&in_utc(batch)?, key, form)?
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 /// One row as a JSON object.
@@ -43,11 +46,11 @@ pub(crate) fn row_as_json(batch: &RecordBatch, row: usize) -> Result<Vec<u8>> {
 }
 
 /// One column is its plain text, as other Kafka clients would write it. Several are a JSON object.
-fn keys(batch: &RecordBatch, columns: &[usize]) -> Result<Vec<Option<Vec<u8>>>> {
+fn keys(batch: &RecordBatch, columns: &[usize], form: Form) -> Result<Vec<Option<Vec<u8>>>> {
     let mut keys = Vec::new();
     match columns {
         [] => {}
-        [only] => {
+        [only] if form != Form::Stored(Encoding::JsonRow) => {
             let array = batch.column(*only);
             let (nulls, mut write) = (array.logical_nulls(), cell_writer(array)?);
             for row in 0..batch.num_rows() {

@@ -28,7 +28,7 @@ pub(super) fn read(
     }
 }
 
-fn table(columns: Vec<FieldRef>) -> Table {
+pub(super) fn table(columns: Vec<FieldRef>) -> Table {
     Table::empty(Arc::new(Schema::new(columns)))
 }
 

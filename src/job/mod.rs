@@ -9,8 +9,10 @@ mod loaders;
 mod order;
 mod pointer;
 mod quoting;
+mod sink_keys;
 mod sinks;
 mod sources;
+mod stores;
 mod streams;
 mod tables;
 
@@ -21,6 +23,7 @@ pub(crate) use self::cases::{Test, Verdict};
 pub(crate) use self::init::{Draft, Origin, SampledFormat};
 pub(crate) use self::letters::Letters;
 use self::order::Planned;
+pub(crate) use self::stores::Asking;
 use crate::Result;
 use crate::engine::{Graph, SinkNode};
 use crate::runtime::{Document, Section, Settings, check_name};
@@ -34,11 +37,19 @@ pub(crate) struct Job {
     pub graph: Graph,
     /// Each stream's plan and each sink's guarantee, in words.
     pub explanation: String,
+    /// The PostgreSQL tables whose columns are unknown. If there are any, the graph lacks all that
+    /// reads them, and must not run.
+    pub undescribed: Vec<String>,
 }
 
 impl Job {
     pub fn read(document: &Document, default_name: &str) -> Result<Self> {
-        Self::plan(document, default_name, None)
+        Self::read_asking(document, default_name, Asking::Never)
+    }
+
+    /// Like [`Job::read`], but it may connect, to learn the columns of a PostgreSQL table.
+    pub fn read_asking(document: &Document, default_name: &str, asking: Asking) -> Result<Self> {
+        Self::plan(document, default_name, asking, None)
     }
 
     /// Reads the top-level keys alone.
@@ -52,6 +63,7 @@ impl Job {
     fn plan<'a>(
         document: &'a Document,
         default_name: &str,
+        asking: Asking,
         mut case: Option<&mut Case<'a>>,
     ) -> Result<Self> {
         let root = document.root();
@@ -73,7 +85,7 @@ impl Job {
             calendar,
             times: times.collect(),
         };
-        let tables = tables::read(&root, &mut catalog, case.as_deref_mut());
+        let tables = tables::read(&root, &mut catalog, asking, case.as_deref_mut());
         let broken = [sources.broken, tables.broken].concat();
         let mut streams = order::plan(
             streams::read(&root, &catalog),
@@ -126,7 +138,18 @@ impl Job {
             settings,
             graph,
             explanation: explanation.join("\n"),
+            undescribed: tables.undescribed,
         })
+    }
+
+    pub fn warn_of_undescribed(&self) {
+        for table in &self.undescribed {
+            tracing::warn!(
+                table,
+                "only its server knows the table's columns, so the streams that read it are passed \
+                 over; declare its `columns` to have them checked"
+            );
+        }
     }
 }
 

@@ -6,27 +6,28 @@ use bytesize::ByteSize;
 
 use super::order::Planned;
 use super::streams::{Clock, Declared, Shape, Understood};
-use super::{is_same, kafka_sink, named, not_yet};
+use super::{is_same, kafka_sink, named, sink_keys, stores};
 use crate::connectors::{FileFormat, FileSink};
-use crate::engine::{DEAD_LETTERS, Encoding, Graph, Sink};
-use crate::format::{Form, Mode, Outlet};
+use crate::engine::{DEAD_LETTERS, DeadLetter, Encoding, Graph, Sink};
+use crate::format::{Form, Outlet};
 use crate::runtime::{Section, Settings, did_you_mean};
-use crate::sql::{Destination, Mistake, Role};
+use crate::sql::{Destination, Mistake};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Console,
     File,
     Kafka,
-    Database,
+    Postgres,
+    Redis,
 }
 
 const KINDS: [(&str, Kind); 5] = [
     ("console", Kind::Console),
     ("file", Kind::File),
     ("kafka", Kind::Kafka),
-    ("postgres", Kind::Database),
-    ("redis", Kind::Database),
+    ("postgres", Kind::Postgres),
+    ("redis", Kind::Redis),
 ];
 
 /// Adds every sink to `graph`, that for dead letters last, and tells each stream of its own.
@@ -56,37 +57,39 @@ pub(super) fn read<'a>(
         }
         let from = section.require("from", "\"STREAM\"").text("from");
         let stream = from.and_then(|from| find_stream(&section, &from, clock, streams));
-        let Some(kind) = kind(section.require("type", "\"console\"")) else {
+        let Some(kind) = section
+            .require("type", "\"console\"")
+            .choice("type", &KINDS)
+        else {
             continue;
         };
+        let understood = stream.map(|index| &streams.sound[index]);
+        let columns = understood.map(|stream| &stream.query.schema.fields()[..]);
+        let mut keyed = match kind {
+            Kind::Console | Kind::File => sink_keys::none(&section),
+            Kind::Kafka => sink_keys::read(&section, columns),
+            Kind::Postgres | Kind::Redis => sink_keys::of_a_store(&section, columns),
+        };
+        if let Some(stream) = understood {
+            keyed.fit_to(stream);
+        }
         let (store, form) = match kind {
+            Kind::Console => (None, console(&section)),
             Kind::File => stored(file(&section, FileSink::new, None)),
             Kind::Kafka => stored(kafka_sink::read(&section)),
-            _ => (None, console(&section)),
+            Kind::Postgres => stored(stores::postgres_sink(&section, keyed.shape)),
+            Kind::Redis => stored(stores::redis_sink(&section, keyed.shape, false)),
         };
         let sink = graph.add_sink(name, store);
-        let (key, mode) = if kind == Kind::Kafka {
-            key_and_mode(&section, stream.map(|index| &streams.sound[index]))
-        } else {
-            no_key(&section)
-        };
         if let Some(index) = stream {
             streams.sound[index].readers.destinations.push(Destination {
-                outlet: Outlet::new(sink, name, form, mode),
-                key,
+                outlet: Outlet::new(sink, name, form, keyed.mode),
+                key: keyed.key,
             });
         }
         section.finish();
     }
     graph.add_sink(DEAD_LETTERS, dead_letters(root, settings));
-}
-
-fn kind(section: &Section<'_>) -> Option<Kind> {
-    let kind = section.choice("type", &KINDS)?;
-    if kind == Kind::Database {
-        not_yet(section, "type", "a PostgreSQL or Redis sink");
-    }
-    (kind != Kind::Database).then_some(kind)
 }
 
 fn stored(sink: Option<Box<dyn Sink>>) -> (Option<Box<dyn Sink>>, Form) {
@@ -198,86 +201,12 @@ fn file(
     Some(Box::new(sink.escape_formulas(escapes.unwrap_or(true))))
 }
 
-const MODES: [(&str, Mode); 3] = [
-    ("append", Mode::Append),
-    ("upsert", Mode::Upsert),
-    ("mirror", Mode::Mirror),
-];
-
-fn no_key(section: &Section<'_>) -> (Vec<usize>, Mode) {
-    // A key alone changes nothing in a sink that appends.
-    section.list("key");
-    if section
-        .choice("mode", &MODES)
-        .is_some_and(|mode| mode != Mode::Append)
-    {
-        section.complain(
-            "mode",
-            "this kind of sink can only append",
-            "remove `mode`, or write to Kafka",
-        );
-    }
-    (Vec::new(), Mode::Append)
-}
-
-fn key_and_mode(section: &Section<'_>, stream: Option<&Understood<'_>>) -> (Vec<usize>, Mode) {
-    let (names, mode) = (
-        section.list("key").unwrap_or_default(),
-        section.choice("mode", &MODES).unwrap_or_default(),
-    );
-    if mode != Mode::Append && names.is_empty() {
-        section.complain("mode", "this mode needs a `key`", "add key = [\"COLUMN\"]");
-    }
-    let Some(Understood { query, window, .. }) = stream else {
-        return (Vec::new(), mode);
-    };
-    let columns = || {
-        query
-            .schema
-            .fields()
-            .iter()
-            .map(|field| field.name().as_str())
-    };
-    let find = |name: &String| {
-        let found = columns().position(|column| column.to_lowercase() == name.to_lowercase());
-        if found.is_none() {
-            let all = || {
-                format!(
-                    "its columns are {}",
-                    columns().collect::<Vec<_>>().join(", ")
-                )
-            };
-            section.complain(
-                "key",
-                format!("the stream has no column `{name}`"),
-                did_you_mean(name, columns()).unwrap_or_else(all),
-            );
-        }
-        found
-    };
-    let key: Vec<usize> = names.iter().filter_map(find).collect();
-    // Earlier windows' rows stay, so only a window that fires more than once has any to delete.
-    let fires_once = !window.accumulates() || window.is_unbounded();
-    let never_deletes = fires_once
-        && key
-            .iter()
-            .any(|column| query.roles[*column] == Role::WindowTime);
-    (
-        key,
-        if mode == Mode::Mirror && never_deletes {
-            Mode::Upsert
-        } else {
-            mode
-        },
-    )
-}
-
 fn dead_letters(root: &Section<'_>, settings: &Settings) -> Option<Box<dyn Sink>> {
     let Some(section) = root.section(DEAD_LETTERS) else {
         return Some(settings.default_dead_letters());
     };
     let sink = match if section.has("type") {
-        kind(&section)?
+        section.choice("type", &KINDS)?
     } else {
         Kind::File
     } {
@@ -287,7 +216,14 @@ fn dead_letters(root: &Section<'_>, settings: &Settings) -> Option<Box<dyn Sink>
             Some(&settings.dead_letters),
         ),
         Kind::Kafka => kafka_sink::read(&section),
-        _ => {
+        kind @ (Kind::Postgres | Kind::Redis) => {
+            let shape = sink_keys::of_a_store(&section, Some(&DeadLetter::columns())).shape;
+            match kind {
+                Kind::Postgres => stores::postgres_sink(&section, shape),
+                _ => stores::redis_sink(&section, shape, true),
+            }
+        }
+        Kind::Console => {
             section.choice("format", &[("json", ())]);
             None
         }

@@ -1,7 +1,8 @@
 //! `[tables.NAME]`.
 
 use super::cases::Case;
-use super::{is_same, named, not_yet};
+use super::stores::{self, Asking, Described};
+use super::{is_same, named};
 use crate::engine::Source;
 use crate::runtime::Section;
 use crate::sql::{Catalog, Derived};
@@ -15,10 +16,12 @@ pub(super) struct StreamTable<'a> {
 
 #[derive(Default)]
 pub(super) struct Tables<'a> {
-    /// What fills each table of a file or a topic.
+    /// What fills each table of a file, a topic or a query.
     pub loaders: Vec<(&'a str, Box<dyn Source>)>,
     pub of_streams: Vec<StreamTable<'a>>,
     pub broken: Vec<String>,
+    /// Those of `broken` whose only fault is that their server has not told their columns.
+    pub undescribed: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,6 +35,7 @@ enum Kind {
 pub(super) fn read<'a>(
     root: &Section<'a>,
     catalog: &mut Catalog,
+    asking: Asking,
     mut case: Option<&mut Case<'_>>,
 ) -> Tables<'a> {
     let mut tables = Tables::default();
@@ -75,7 +79,15 @@ pub(super) fn read<'a>(
                     continue;
                 }
             }
-            Some(Kind::Postgres) => not_yet(&section, "type", "a PostgreSQL table"),
+            Some(Kind::Postgres) => match stores::postgres_table(&section, catalog, asking) {
+                Some(Described::Table(table, loader)) => {
+                    catalog.add(name, &table.rows().schema(), Derived::Table(table));
+                    tables.loaders.push((name, loader));
+                    continue;
+                }
+                Some(Described::NotAsked) => tables.undescribed.push(name.to_owned()),
+                None => {}
+            },
             Some(kind) => {
                 if let Some((table, loader)) =
                     super::loaders::read(&section, catalog, kind == Kind::Kafka)

@@ -31,5 +31,7 @@ pub(crate) use document::{Document, Section, did_you_mean, suggest};
 pub use handle::JobHandle;
 pub(crate) use launch::{Launch, Launched};
 pub(crate) use logging::{LogFormat, init_logging};
+#[cfg(feature = "sql")]
+pub(crate) use retry::Retry;
 pub(crate) use settings::check_name;
 pub use settings::{Settings, Until};

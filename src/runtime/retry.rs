@@ -10,7 +10,7 @@ const LOG_EVERY: Duration = Duration::from_secs(5);
 
 /// The state of one connection's outage.
 #[derive(Default)]
-pub(super) struct Retry(Option<Outage>);
+pub(crate) struct Retry(Option<Outage>);
 
 struct Outage {
     began: Instant,

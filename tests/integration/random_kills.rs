@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::harness::*;
 
-const KILLS_PER_BROKER_RESTART: u64 = 40;
+const KILLS_PER_SERVER_RESTART: u64 = 40;
 
 fn number_from_environment(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
@@ -33,6 +33,8 @@ fn every_row_is_written_once() {
     let mut random = fastrand::Rng::with_seed(seed);
 
     let broker = PrivateBroker::start();
+    let (postgres, redis) = (PrivatePostgres::start(), Redis::durable());
+    let database = &postgres.database;
     let (input, totals_topic, copies_topic) = (broker.topic(4), broker.topic(2), broker.topic(2));
     let mut job = Job::by_event_time(&input)
         // The producer may come back to one partition long before another.
@@ -47,7 +49,38 @@ fn every_row_is_written_once() {
         .with("streams.copies.sql", COPY_SQL)
         .with("sinks.copies_topic", copies_topic.sink_keys())
         .with("sinks.copies_topic.from", "copies")
-        .with("sinks.copies_files", file_keys("copies", "copies", "json"));
+        .with("sinks.copies_files", file_keys("copies", "copies", "json"))
+        .with("sinks.copies_table", database.sink_keys("copies"))
+        .with("sinks.copies_table.from", "copies")
+        .with("sinks.copies_stream", redis.sink_keys("stream", "copies"))
+        .with("sinks.copies_stream.from", "copies")
+        .with(
+            "sinks.totals_table",
+            keyed(database.sink_keys("totals"), "upsert", &["until", "item"]),
+        )
+        .with(
+            "sinks.totals_hashes",
+            keyed(
+                redis.sink_keys("hash", "totals:"),
+                "upsert",
+                &["until", "item"],
+            ),
+        )
+        .with(
+            "streams.top",
+            json!({"window": "10s", "slide": "2s", "sql": TOP_SQL}),
+        )
+        .with(
+            "sinks.top_table",
+            keyed(database.sink_keys("top"), "mirror", &["item"]),
+        )
+        .with("sinks.top_table.from", "top")
+        .with(
+            "sinks.top_set",
+            keyed(redis.sink_keys("zset", "top"), "mirror", &["item"]),
+        )
+        .with("sinks.top_set.from", "top")
+        .with("sinks.top_set.score", "total");
     let totals_files = OutputFolder(job.path("totals"));
     let copies_files = OutputFolder(job.path("copies"));
     let mut sizes = BTreeMap::new();
@@ -68,12 +101,17 @@ fn every_row_is_written_once() {
             }
             // This is no wait for anything: it picks the moment.
             std::thread::sleep(Duration::from_millis(random.u64(0..1500)));
-            if kill % KILLS_PER_BROKER_RESTART == (kills / 2).min(KILLS_PER_BROKER_RESTART / 2) {
+            if kill % KILLS_PER_SERVER_RESTART == (kills / 2).min(KILLS_PER_SERVER_RESTART / 2) {
+                postgres.kill();
+                redis.kill();
                 broker.kill();
                 broker.restart();
+                redis.restart();
+                postgres.restart();
                 std::thread::sleep(Duration::from_millis(random.u64(0..3000)));
             }
             process.kill();
+            assert!(redis.sorted_set("top").len() <= 3);
             check_finished_files(&[&totals_files, &copies_files], &mut sizes);
         }
     });
@@ -97,5 +135,17 @@ fn every_row_is_written_once() {
     let copies = reference::copies(&sent.events);
     assert_same_rows(&copies_topic.rows(), &copies);
     assert_same_rows(&copies_files.rows(), &copies);
+    assert_same_rows(&database.rows("copies"), &copies);
+    assert_same_rows(&redis.stream("copies"), &copies);
+    assert_same_rows(&database.rows("totals"), &totals);
+    assert_same_rows(
+        &Vec::from_iter(redis.hashes("totals:").into_values()),
+        &totals,
+    );
+    // A drain ends with the last window that holds a row.
+    let (_, last) = reference::windows(&sent.events, 10, 2).pop_last().unwrap();
+    let top = reference::top(last, 3);
+    assert_same_rows(&database.rows("top"), &top);
+    assert_same_rows(&redis.scores("top", "item", "total"), &top);
     sent.assert_each_bad_record_is_one_dead_letter(&job);
 }

@@ -4,6 +4,7 @@ mod file;
 mod kafka;
 mod latest;
 mod parquet;
+mod postgres;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use crate::time::{DAWN, Time};
 
 pub(crate) use file::{FileLoader, TableFormat};
 pub(crate) use kafka::KafkaLoader;
+pub(crate) use postgres::{PostgresLoader, PostgresQuery};
 
 use crate::engine::{DeadLetter, Input, Record, Records, refuse_oversized};
 use crate::format::Decoder;

@@ -96,7 +96,12 @@ impl Test {
                 expectations: Vec::new(),
             };
             Ok(Self {
-                job: Job::plan(document, default_name, Some(&mut case))?,
+                job: Job::plan(
+                    document,
+                    default_name,
+                    super::Asking::Never,
+                    Some(&mut case),
+                )?,
                 name: name.unwrap_or_default(),
                 line: test.line(),
                 arrivals: case.inputs.arrivals,

@@ -271,7 +271,7 @@ impl Results {
             if outlet.mirrors() && stream.emitting != Emitting::All {
                 outlet.mirror_changes(
                     rows.messages,
-                    encode_keys(&result, key)?.into_iter(),
+                    encode_keys(&result, key, outlet.form)?.into_iter(),
                     out,
                 )?;
             } else {

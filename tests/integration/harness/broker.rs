@@ -154,7 +154,7 @@ impl Drop for PrivateBroker {
 }
 
 /// A port below the range that the system hands out, so that no client takes it during an outage.
-fn free_port() -> u16 {
+pub(super) fn free_port() -> u16 {
     static HANDED_OUT: AtomicU16 = AtomicU16::new(0);
     let first = 20_000 + (std::process::id() % 100) as u16 * 100;
     std::iter::repeat_with(|| first + HANDED_OUT.fetch_add(1, Ordering::Relaxed))

@@ -3,6 +3,7 @@
 //! Unless a test says otherwise, the source is named `events` and the stream `results`.
 
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -16,6 +17,9 @@ pub const TOTALS_SQL: &str = "SELECT window_end() AS until, item, count(*) AS n,
     FROM events GROUP BY item";
 
 pub const COPY_SQL: &str = "SELECT id, item FROM events";
+
+pub const TOP_SQL: &str =
+    "SELECT item, sum(amount) AS total FROM events GROUP BY item ORDER BY total DESC, item LIMIT 3";
 
 pub(super) const DELAY_MILLIS: i64 = 2000;
 
@@ -31,6 +35,12 @@ pub fn without_settings(mut command: Command) -> Command {
         }
     }
     command
+}
+
+/// A sink's `keys`, with a `mode` and a `key`.
+pub fn keyed(mut keys: Value, mode: &str, key: &[&str]) -> Value {
+    (keys["mode"], keys["key"]) = (json!(mode), json!(key));
+    keys
 }
 
 pub struct Job {
@@ -76,6 +86,32 @@ impl Job {
         let job = Self::reading(source).with_event_time();
         job.write("events.jsonl", json_lines(events));
         job
+    }
+
+    /// Makes `results` the `rows` of a file, as they are. It ends when they are read.
+    pub fn copying(columns: &str, rows: &[Value]) -> Self {
+        let source =
+            json!({"type": "file", "path": "rows.jsonl", "format": "json", "columns": columns});
+        let job = Self::reading(source).query("SELECT * FROM events");
+        job.write("rows.jsonl", "");
+        job.append_rows(rows);
+        job
+    }
+
+    /// Like [`Self::copying`], but it waits for more rows.
+    pub fn following(columns: &str, rows: &[Value]) -> Self {
+        Self::copying(columns, rows)
+            .with("sources.events.follow", true)
+            .with("batch_interval", "100ms")
+    }
+
+    /// Adds to the file of [`Self::copying`] in one write.
+    pub fn append_rows(&self, rows: &[Value]) {
+        let lines: String = rows.iter().map(|row| format!("{row}\n")).collect();
+        let file = fs::File::options()
+            .append(true)
+            .open(self.path("rows.jsonl"));
+        file.unwrap().write_all(lines.as_bytes()).unwrap();
     }
 
     fn with_event_time(self) -> Self {

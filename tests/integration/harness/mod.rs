@@ -6,7 +6,12 @@ mod certificates;
 mod job;
 mod load;
 mod output_files;
+#[allow(dead_code)]
+mod postgres;
 mod process;
+mod proxy;
+#[allow(dead_code)]
+mod redis;
 pub mod reference;
 mod rows;
 mod status;
@@ -16,13 +21,16 @@ mod workload;
 
 use std::time::{Duration, Instant};
 
+pub use self::redis::Redis;
 pub use broker::{Broker, PrivateBroker, UnusedAddress, kafka_script};
 #[allow(unused_imports)]
 pub use certificates::{Certificates, Identity};
-pub use job::{COPY_SQL, Job, TOTALS_SQL, panewise, without_settings};
+pub use job::{COPY_SQL, Job, TOP_SQL, TOTALS_SQL, keyed, panewise, without_settings};
 pub use load::{held_backlog, under_load};
 pub use output_files::OutputFolder;
+pub use postgres::{Database, PrivatePostgres};
 pub use process::{Finished, Output, Process};
+pub use proxy::Proxy;
 pub use rows::{assert_same_rows, integer, text};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};

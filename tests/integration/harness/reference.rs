@@ -65,6 +65,15 @@ pub fn closed_totals(events: &[Event], window: i64, slide: i64) -> Vec<Value> {
     rows
 }
 
+/// The rows of [`TOP_SQL`](super::TOP_SQL) over `events`, with this `limit`.
+pub fn top<'a>(events: impl IntoIterator<Item = &'a Event>, limit: usize) -> Vec<Value> {
+    let total = |(item, amounts): (_, Vec<i64>)| (-amounts.iter().sum::<i64>(), item);
+    let mut totals: Vec<_> = amounts_by_item(events).into_iter().map(total).collect();
+    totals.sort();
+    let row = |(negated, item): &(i64, &str)| json!({"item": item, "total": -negated});
+    totals.iter().take(limit).map(row).collect()
+}
+
 /// A row's `until` column in Unix milliseconds.
 pub fn window_end(row: &Value) -> i64 {
     let until: jiff::Timestamp = super::text(row, "until").parse().unwrap();
