@@ -19,6 +19,11 @@ environment:
   KAFKA_CONTROLLER_PORT   controller port (default KAFKA_PORT + 1)
   KAFKA_STATE_DIR         folder for data, log and process id (default: one per port, in the cache)
   KAFKA_JAVA_OPTIONS      more options for the broker's JVM, such as -Xmx2g
+  KAFKA_CERTIFICATES      a folder with ca.crt, server.crt, server.key, misnamed.crt and misnamed.key
+                          as PEM; adds four secured listeners to a broker that has no data yet
+  KAFKA_SECURED_PORTS     their ports (default: the four after KAFKA_PORT + 1): TLS; mutual TLS;
+                          SASL over TLS; and TLS with the misnamed certificate
+  KAFKA_PASSWORD          that of the user `panewise`, for PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512
 USAGE
     exit 2
 }
@@ -138,6 +143,35 @@ logger.fenced.level=INFO
 PROPERTIES
 }
 
+# Of two lines for one property, the later counts.
+add_secured_listeners() {
+    local ports names=(TLS MUTUAL SASL MISNAMED) listeners=PLAINTEXT://$address index identity
+    read -r -a ports <<<"${KAFKA_SECURED_PORTS:-$(seq -s ' ' $((port + 2)) $((port + 5)))}"
+    for index in "${!names[@]}"; do
+        listeners+=,${names[index]}://127.0.0.1:${ports[index]}
+    done
+    for identity in server misnamed; do
+        (umask 077 && cat "$KAFKA_CERTIFICATES/$identity".{key,crt} >"$state/$identity.pem")
+    done
+    local modules=org.apache.kafka.common.security
+    cat >>"$state/server.properties" <<PROPERTIES
+
+listeners=$listeners,CONTROLLER://127.0.0.1:$controller_port
+advertised.listeners=$listeners
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,TLS:SSL,MUTUAL:SSL,SASL:SASL_SSL,MISNAMED:SSL
+ssl.keystore.type=PEM
+ssl.keystore.location=$state/server.pem
+ssl.truststore.type=PEM
+ssl.truststore.location=$KAFKA_CERTIFICATES/ca.crt
+listener.name.misnamed.ssl.keystore.location=$state/misnamed.pem
+listener.name.mutual.ssl.client.auth=required
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+listener.name.sasl.plain.sasl.jaas.config=$modules.plain.PlainLoginModule required user_panewise="$KAFKA_PASSWORD";
+listener.name.sasl.scram-sha-256.sasl.jaas.config=$modules.scram.ScramLoginModule required;
+listener.name.sasl.scram-sha-512.sasl.jaas.config=$modules.scram.ScramLoginModule required;
+PROPERTIES
+}
+
 run_class() {
     java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp "$jars/*" "$@"
 }
@@ -156,11 +190,17 @@ prepare() {
     fetch_jars
     mkdir -p "$state"
     write_configuration
+    local users=()
+    if [[ -n ${KAFKA_CERTIFICATES:-} ]]; then
+        [[ -n ${KAFKA_PASSWORD:-} ]] || fail "KAFKA_CERTIFICATES needs KAFKA_PASSWORD"
+        add_secured_listeners
+        users=(--add-scram=SCRAM-SHA-{256,512}"=[name=panewise,password=$KAFKA_PASSWORD]")
+    fi
     if [[ ! -f $state/data/meta.properties ]]; then
         # Each cluster gets its own id: 16 random bytes, as Kafka spells them.
         local cluster_id
         cluster_id=$(head -c 16 /dev/urandom | base64 | tr -d '=' | tr '+/' 'AB')
-        run_class kafka.tools.StorageTool format --cluster-id "$cluster_id" \
+        run_class kafka.tools.StorageTool format --cluster-id "$cluster_id" ${users[@]+"${users[@]}"} \
             --config "$state/server.properties" >"$state/broker.log" 2>&1 ||
             fail "could not format $state/data: $(tail -n 20 "$state/broker.log")"
     fi

@@ -4,6 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/install-tools.sh
+scripts/registry.sh fetch
 
 # A server that was already running is someone's, so it stays.
 stops=:

@@ -72,13 +72,15 @@ mod window;
 use mimalloc as _;
 
 pub use connectors::{
-    FileFormat, FileSink, FileSource, KafkaSink, KafkaSource, PostgresSink, RedisSink, Start,
+    AvroSink, FileFormat, FileSink, FileSource, KafkaSink, KafkaSource, PostgresSink, RedisSink,
+    SchemaRegistry, Start,
 };
 pub use dstream::{
     Broadcast, DStream, Data, Envelope, Fallible, Feed, KafkaRecord, KeyData, Rdd, Rows, State,
     StateStream, StoredData, StreamingContext,
 };
 pub use error::{Error, Problem, Result};
+pub use format::avro::AvroSchema;
 pub use format::{Mode, Pieces, Text};
 pub use runtime::{JobHandle, Settings, Until};
 pub use status::Listen;

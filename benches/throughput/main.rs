@@ -1,12 +1,13 @@
 //! Events per CPU-second from a real Kafka broker, beside a bare loop that does the least possible.
 //!
-//! `cargo bench --bench throughput -- [words] [ads] [hot] [hot-long] [restore] [wide] [scaling]`. `docs/performance.md`
-//! has the method. `BENCH_RUNS` sets the number of runs.
+//! `cargo bench --bench throughput -- [words] [ads] [hot] [hot-long] [restore] [wide] [scaling]
+//! [ads-avro]`. `docs/performance.md` has the method. `BENCH_RUNS` sets the number of runs.
 //!
 //! The benchmark of peers calls it too: `fill WORKLOAD EVENTS` prints the name of a topic that
 //! holds them, `print WORKLOAD EVENTS` and `print campaigns` write them out, and `child PROGRAM`
 //! runs a floor or a typed job.
 
+mod avro;
 mod events;
 mod programs;
 mod restore;
@@ -253,6 +254,9 @@ fn main() {
             1200,
             &programs,
         );
+    }
+    if is_chosen("ads-avro", false) {
+        avro::run(&brokers, runs);
     }
     if is_chosen("wide", false) {
         wide::run(&brokers, runs, &chosen);

@@ -6,6 +6,7 @@ mod file;
 mod kafka;
 pub(crate) mod postgres;
 pub(crate) mod redis;
+mod registry;
 #[cfg(feature = "sql")]
 mod scan;
 pub(crate) mod store;
@@ -17,8 +18,12 @@ pub use file::{FileFormat, FileSink, FileSource};
 #[cfg(feature = "sql")]
 pub(crate) use file::{Listed, list_existing};
 pub(crate) use file::{create_folder, sync_folder};
+#[cfg(feature = "sql")]
+pub(crate) use kafka::security as kafka_security;
 pub use kafka::{KafkaSink, KafkaSource, Start};
 pub use postgres::PostgresSink;
 pub use redis::RedisSink;
+pub(crate) use registry::WithSchemas;
+pub use registry::{AvroSink, SchemaRegistry};
 #[cfg(feature = "sql")]
 pub(crate) use scan::scan;

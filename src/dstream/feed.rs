@@ -10,7 +10,9 @@ use super::census::{Census, PartitionCount};
 use super::chain::{Feeder, Readers, Run};
 use super::{Data, Envelope, KafkaRecord};
 use crate::Result;
+use crate::connectors::{SchemaRegistry, WithSchemas};
 use crate::engine::{Decoded, Graph, Group, Input, Intake, Outbox, Record, Source, SourceNode};
+use crate::format::avro::{AvroSchema, SchemaFinder, Writers, decode_value};
 use crate::format::{Text, utf8};
 use crate::time::{EventTime, Time};
 
@@ -68,6 +70,68 @@ impl<T: Data> Feed<T> {
         })
     }
 
+    /// Each record's value as Avro, after the id that its schema has in `registry`.
+    ///
+    /// Fields are matched by name, so writers may change their schema. An id that the registry
+    /// does not know makes a dead letter. While the registry is down, the source waits.
+    ///
+    /// ```
+    /// use panewise::{Feed, KafkaSource, SchemaRegistry};
+    ///
+    /// #[derive(Clone, serde::Deserialize)]
+    /// struct Reading {
+    ///     device: String,
+    ///     value: Option<f64>,
+    /// }
+    ///
+    /// let readings = Feed::<Reading>::avro(
+    ///     KafkaSource::new("localhost:9092", ["readings"]),
+    ///     SchemaRegistry::new("http://localhost:8081"),
+    /// );
+    /// ```
+    pub fn avro(source: impl Source, registry: SchemaRegistry) -> Self
+    where
+        T: DeserializeOwned,
+    {
+        let (source, writers) = WithSchemas::wrap(Box::new(source), registry);
+        Self::avro_by(source, writers)
+    }
+
+    /// Each record's value as bare Avro that was written with `schema`.
+    ///
+    /// ```
+    /// use panewise::testing::{Batches, TestDriver};
+    /// use panewise::{AvroSchema, Feed, seconds};
+    ///
+    /// let schema = AvroSchema::parse(r#"{"type": "array", "items": "int"}"#)?;
+    /// let mut driver = TestDriver::new(seconds(1));
+    /// let (source, lists) = (driver.source(1), Batches::<Vec<i32>>::new());
+    /// driver.start(|ssc| {
+    ///     let feed = Feed::avro_with_schema(source.clone(), schema.clone());
+    ///     lists.capture(&ssc.stream("lists", feed));
+    /// })?;
+    /// source.send(0, ["\x04\x02\x03\x00"]);
+    /// driver.advance(seconds(1))?;
+    /// assert_eq!(lists.take(), [(1000, vec![vec![1, -2]])]);
+    /// # Ok::<(), panewise::Error>(())
+    /// ```
+    pub fn avro_with_schema(source: impl Source, schema: AvroSchema) -> Self
+    where
+        T: DeserializeOwned,
+    {
+        Self::avro_by(Box::new(source), Writers::One(schema))
+    }
+
+    fn avro_by(source: Box<dyn Source>, writers: Writers) -> Self
+    where
+        T: DeserializeOwned,
+    {
+        let finder = move || SchemaFinder::new(writers.clone());
+        Self::with_scratch(source, finder, |finder, record| {
+            decode_value(finder, record.value)
+        })
+    }
+
     /// Whatever `decode` makes of each record. Blank lines of a file that it refuses are passed over.
     pub fn with<E: Display>(
         source: impl Source,
@@ -99,13 +163,25 @@ impl<T: Data> Feed<T> {
         source: impl Source,
         decode: impl Fn(&Envelope<'_>) -> Result<T, E> + Send + Sync + 'static,
     ) -> Self {
+        Self::with_scratch(
+            Box::new(source),
+            || (),
+            move |(), envelope| decode(envelope),
+        )
+    }
+
+    /// `decode` also gets what `new_scratch` has made for the chunk.
+    fn with_scratch<S, E: Display>(
+        source: Box<dyn Source>,
+        new_scratch: impl Fn() -> S + Send + Sync + 'static,
+        decode: impl Fn(&mut S, &Envelope<'_>) -> Result<T, E> + Send + Sync + 'static,
+    ) -> Self {
         let decode = move |input: &Input<'_>, values: &mut Vec<Option<T>>, out: &mut Outbox| {
+            let mut scratch = new_scratch();
             let mut records = Vec::with_capacity(input.records.len());
             for (index, record) in input.records.iter().enumerate() {
-                match decode(&Envelope {
-                    record,
-                    chunk: input.chunk,
-                }) {
+                let chunk = input.chunk;
+                match decode(&mut scratch, &Envelope { record, chunk }) {
                     Ok(value) => {
                         values.push(Some(value));
                         records.push(index as u32);
@@ -117,7 +193,7 @@ impl<T: Data> Feed<T> {
             records
         };
         Self {
-            source: Box::new(source),
+            source,
             decode: Arc::new(decode),
             event_time: None,
         }

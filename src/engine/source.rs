@@ -145,6 +145,11 @@ pub trait Records: Send {
         None
     }
 
+    /// If the records are values from an Avro container file, the JSON of their schema.
+    fn avro_schema(&self) -> Option<&str> {
+        None
+    }
+
     /// The records without a value, each of which deletes its key. Their `value` is empty.
     fn tombstones(&self) -> Vec<Record<'_>> {
         Vec::new()

@@ -16,13 +16,9 @@ use super::TimeFormat;
 use super::number::scaled;
 use super::timestamp::epoch_micros;
 
-/// A reason quotes no more than this many characters of a value.
-const QUOTED_CHARS: usize = 60;
-
 /// Why a record is refused, when `value` does not fit the field at `path`.
 pub(super) fn misfit(path: &str, value: &str, cause: &str) -> String {
-    let value: String = value.chars().take(QUOTED_CHARS).collect();
-    format!("field `{path}`: {value:?} {cause}")
+    format!("field `{path}`: {} {cause}", super::quoted(value))
 }
 
 pub(super) enum Values {
@@ -170,7 +166,7 @@ impl Cell {
         self.valid.push(false);
     }
 
-    /// Ends a list or a struct whose contents have been pushed.
+    /// Ends a list, a struct or any other value whose contents have been pushed.
     pub(super) fn end_nested(&mut self) {
         if let Values::List { items, ends } = &mut self.values {
             ends.push(items.len() as i32);

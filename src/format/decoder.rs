@@ -4,6 +4,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::FieldRef;
 use regex::Regex;
 
+use super::avro::{AvroReader, Writers};
 use super::csv_rows::CsvReader;
 use super::delimited::is_filler_row;
 use super::json::JsonReader;
@@ -21,6 +22,8 @@ pub(crate) enum Decoding {
     Csv(Dialect),
     /// Each column is the group of its name.
     Regex(Regex),
+    /// `None` is for container files, which hold their own schemas.
+    Avro(Option<Writers>),
 }
 
 impl Decoding {
@@ -29,6 +32,7 @@ impl Decoding {
         match self {
             Self::Text | Self::Regex(_) => Framing::Lines,
             Self::Json => Framing::Json,
+            Self::Avro(_) => Framing::Avro,
             Self::Csv(dialect) => {
                 Framing::Csv(*dialect, columns.iter().map(|c| c.name().clone()).collect())
             }
@@ -41,6 +45,7 @@ enum Reader {
     Json(JsonReader),
     Csv(CsvReader),
     Regex(PatternReader),
+    Avro(AvroReader),
 }
 
 pub(crate) struct Decoder {
@@ -63,6 +68,7 @@ impl Decoder {
             Decoding::Json => Reader::Json(JsonReader::default()),
             Decoding::Csv(dialect) => Reader::Csv(CsvReader::new(*dialect)),
             Decoding::Regex(regex) => Reader::Regex(PatternReader::new(regex, &fields)),
+            Decoding::Avro(writers) => Reader::Avro(AvroReader::new(writers.clone())),
         };
         Self {
             reader,
@@ -80,6 +86,9 @@ impl Decoder {
         let heading = input.chunk.csv_heading();
         if let (Reader::Csv(csv), Some(heading)) = (&mut self.reader, heading) {
             csv.start(heading, &self.fields).map_err(Error::Failed)?;
+        }
+        if let (Reader::Avro(avro), Some(schema)) = (&mut self.reader, input.chunk.avro_schema()) {
+            avro.start(schema)?;
         }
         let skips_blanks = input.chunk.are_lines() && !matches!(self.reader, Reader::Text);
         let mut records = Vec::with_capacity(input.records.len());
@@ -122,6 +131,7 @@ impl Decoder {
                 csv.read(record, fields, row, times)
             }
             Reader::Regex(pattern) => pattern.read(record, fields, times),
+            Reader::Avro(avro) => avro.read(record, fields, row, times),
             Reader::Text => fields.cells[0]
                 .push_text(utf8(record)?, times)
                 .map_err(str::to_owned),

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::avro::{CONTAINER_MAGIC, Container};
 use super::delimited::{Dialect, cut_row, texts};
 use super::header::{self, Heading, SEARCHED_ROWS, match_columns};
 
@@ -15,6 +16,7 @@ pub(crate) enum Framing {
     Json,
     /// With the names of the columns, if they are known.
     Csv(Dialect, Vec<String>),
+    Avro,
 }
 
 /// How one file turned out to be written.
@@ -26,6 +28,7 @@ pub(crate) enum Layout {
         in_array: bool,
     },
     Csv(Heading),
+    Avro(Container),
 }
 
 /// The first record of some bytes.
@@ -39,8 +42,11 @@ impl Framing {
     /// Looks at `top`, the first bytes of a file, and with `is_end` all that it will ever have.
     /// Gives `None` if they do not tell yet.
     pub fn layout(&self, top: &[u8], is_end: bool) -> Result<Option<Layout>, String> {
-        refuse_binary(top)?;
+        if !matches!(self, Self::Avro) {
+            refuse_binary(top)?;
+        }
         match self {
+            Self::Avro => Ok(Container::parse(top, is_end)?.map(Layout::Avro)),
             Self::Lines => Ok(Some(Layout::Lines)),
             Self::Json => {
                 let has_waited =
@@ -83,6 +89,7 @@ impl Layout {
     pub fn preamble(&self) -> usize {
         match self {
             Self::Csv(heading) => heading.end,
+            Self::Avro(container) => container.header_bytes,
             _ => 0,
         }
     }
@@ -95,6 +102,14 @@ impl Layout {
         }
     }
 
+    /// The header of an Avro file.
+    pub fn container(&self) -> Option<&Container> {
+        match self {
+            Self::Avro(container) => Some(container),
+            _ => None,
+        }
+    }
+
     /// The first record of `bytes`, or `None` if that takes more of them. With `is_end`, no more come.
     #[inline]
     pub fn cut(&self, bytes: &[u8], is_end: bool) -> Option<Cut> {
@@ -102,12 +117,14 @@ impl Layout {
             Self::Lines => cut_line(bytes, is_end),
             Self::Objects { .. } => cut_object(bytes, is_end),
             Self::Csv(heading) => cut_row(bytes, heading.delimiter, is_end),
+            Self::Avro(_) => unreachable!("its blocks are unpacked, not cut"),
         }
     }
 }
 
 fn refuse_binary(top: &[u8]) -> Result<(), String> {
-    let kinds: [(&[u8], &str); 5] = [
+    let kinds: [(&[u8], &str); 6] = [
+        (CONTAINER_MAGIC, "Avro, which takes format = \"avro\""),
         (b"\x1f\x8b", "compressed with gzip; unpack it first"),
         (b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it first"),
         (b"PK\x03\x04", "a workbook or a zip archive; save it as CSV"),

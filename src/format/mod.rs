@@ -1,5 +1,6 @@
 //! Bytes to records, and rows to the messages that sinks take.
 
+pub(crate) mod avro;
 #[cfg(feature = "sql")]
 mod builder;
 mod columns;
@@ -20,7 +21,6 @@ mod json;
 mod json_row;
 #[cfg(feature = "sql")]
 mod json_template;
-#[cfg(feature = "sql")]
 mod number;
 mod outlet;
 #[cfg(feature = "sql")]
@@ -68,8 +68,13 @@ pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, String> {
     })
 }
 
+/// The start of `value` in quotes, for a dead letter's reason.
+fn quoted(value: &str) -> String {
+    const QUOTED_CHARS: usize = 60;
+    format!("{:?}", String::from_iter(value.chars().take(QUOTED_CHARS)))
+}
+
 /// A key that is not UTF-8 is written in hexadecimal after `0x`, so that distinct keys stay so.
-#[cfg(feature = "sql")]
 pub(crate) fn key_text(key: &[u8]) -> std::borrow::Cow<'_, str> {
     let hex = || {
         key.iter()

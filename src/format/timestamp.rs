@@ -4,7 +4,7 @@ use arrow::array::timezone::Tz;
 use arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
 use arrow::datatypes::Date32Type;
 use chrono::format::{Item, Parsed, StrftimeItems};
-use chrono::{NaiveTime, TimeZone};
+use chrono::{NaiveDateTime, NaiveTime, TimeZone};
 
 use super::number::scaled;
 
@@ -93,12 +93,13 @@ impl TimeFormat {
         } else {
             NaiveTime::MIN
         };
-        Some(
-            self.zone
-                .from_local_datetime(&date.and_time(time))
-                .earliest()?
-                .timestamp_micros(),
-        )
+        self.local_micros(date.and_time(time))
+    }
+
+    /// The first instant at which clocks in the zone show `time`, if they ever do.
+    pub fn local_micros(&self, time: NaiveDateTime) -> Option<i64> {
+        let instant = self.zone.from_local_datetime(&time).earliest()?;
+        Some(instant.timestamp_micros())
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef};
 use regex::Regex;
 
-use super::not_yet;
+use super::avro;
 use crate::format::{Decoding, Dialect, TimeFormat};
 use crate::runtime::Section;
 use crate::sql::Catalog;
@@ -35,7 +35,9 @@ pub(super) fn read(
     let format = section
         .require("format", "\"json\"")
         .choice("format", &formats);
-    if matches!(format, Some(Format::Json | Format::Csv)) {
+    if matches!(format, Some(Format::Json | Format::Csv))
+        || format == Some(Format::Avro) && !section.has("schema")
+    {
         section.require("columns", "\"page TEXT, ts TIMESTAMP\"");
     }
     decoding(section, catalog, format, is_kafka).filter(|(_, columns)| !columns.is_empty())
@@ -70,12 +72,18 @@ pub(super) fn decoding(
             }
             Some((Decoding::Text, vec![text_column("value")]))
         }
-        Some(Format::Avro) | None => {
-            if format.is_some() {
-                not_yet(section, "format", "Avro");
-            }
+        Some(Format::Avro) => avro::decoding(section, catalog, is_kafka),
+        None => {
             // Without a format, nobody can say that these are wrong.
-            for key in ["columns", "delimiter", "header", "decimal_comma", "regex"] {
+            for key in [
+                "columns",
+                "delimiter",
+                "header",
+                "decimal_comma",
+                "regex",
+                "registry",
+                "schema",
+            ] {
                 section.has(key);
             }
             None

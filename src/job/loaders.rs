@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{FieldRef, Schema};
 
 use super::formats::{self, Format};
-use super::sources;
+use super::{avro, sources};
 use crate::connectors::table::{FileLoader, KafkaLoader, Table, TableFormat};
 use crate::connectors::{Listed, Start};
 use crate::engine::Source;
@@ -35,7 +35,8 @@ pub(super) fn table(columns: Vec<FieldRef>) -> Table {
 fn kafka(section: &Section<'_>, catalog: &Catalog) -> Option<(Table, Box<dyn Source>)> {
     let topics = sources::kafka(section, catalog.zone(), Some(Start::Earliest));
     let times = formats::times(section, catalog);
-    let (decoding, mut columns) = formats::read(section, catalog, true)?;
+    let (mut decoding, mut columns) = formats::read(section, catalog, true)?;
+    let topics = avro::with_registry(section, topics, Some(&mut decoding));
     let decoder = Decoder::new(&decoding, &times?, &columns, |_| true);
     if !columns.iter().any(|c| c.name().eq_ignore_ascii_case(KEY)) {
         columns.push(formats::text_column(KEY));
@@ -61,6 +62,7 @@ fn file_format(section: &Section<'_>, files: Option<&[Listed]>) -> Option<FileFo
             ("parquet", Parquet),
             ("text", Records(Format::Text)),
             ("regex", Records(Format::Regex)),
+            ("avro", Records(Format::Avro)),
         ];
         return section.choice("format", &formats);
     }
@@ -73,6 +75,7 @@ fn file_format(section: &Section<'_>, files: Option<&[Listed]>) -> Option<FileFo
         "csv" | "tsv" => Some(Records(Format::Csv)),
         "json" | "jsonl" | "ndjson" => Some(Records(Format::Json)),
         "parquet" => Some(Parquet),
+        "avro" => Some(Records(Format::Avro)),
         _ => {
             section.complain(
                 "format",

@@ -1,5 +1,6 @@
 //! Job files to a graph. `docs/job-files.md` is the reference.
 
+mod avro;
 mod cases;
 mod formats;
 mod init;

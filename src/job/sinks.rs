@@ -76,7 +76,7 @@ pub(super) fn read<'a>(
         let (store, form) = match kind {
             Kind::Console => (None, console(&section)),
             Kind::File => stored(file(&section, FileSink::new, None)),
-            Kind::Kafka => stored(kafka_sink::read(&section)),
+            Kind::Kafka => stored(kafka_sink::read(&section, columns)),
             Kind::Postgres => stored(stores::postgres_sink(&section, keyed.shape)),
             Kind::Redis => stored(stores::redis_sink(&section, keyed.shape, false)),
         };
@@ -215,7 +215,7 @@ fn dead_letters(root: &Section<'_>, settings: &Settings) -> Option<Box<dyn Sink>
             Settings::dead_letter_sink,
             Some(&settings.dead_letters),
         ),
-        Kind::Kafka => kafka_sink::read(&section),
+        Kind::Kafka => kafka_sink::read(&section, Some(&DeadLetter::columns())),
         kind @ (Kind::Postgres | Kind::Redis) => {
             let shape = sink_keys::of_a_store(&section, Some(&DeadLetter::columns())).shape;
             match kind {

@@ -1,10 +1,11 @@
 //! `[sources.NAME]`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::cases::Case;
-use super::{formats, named};
-use crate::connectors::{FileSource, KafkaSource, Listed, Start, list_existing};
+use super::{avro, formats, named};
+use crate::connectors::{FileSource, KafkaSource, Listed, Start, kafka_security, list_existing};
 use crate::engine::Source;
 use crate::format::{Framing, TimeFormat};
 use crate::runtime::Section;
@@ -37,10 +38,12 @@ pub(super) fn read(
         let is_kafka = section
             .require("type", "\"kafka\"")
             .choice("type", &[("kafka", true), ("file", false)]);
-        let format = formats::read(&section, catalog, is_kafka == Some(true));
+        let mut format = formats::read(&section, catalog, is_kafka == Some(true));
         let connector = is_kafka.and_then(|is_kafka| {
             if is_kafka {
-                return kafka(&section, catalog.zone(), None);
+                let topics = kafka(&section, catalog.zone(), None);
+                let decoding = format.as_mut().map(|(decoding, _)| decoding);
+                return avro::with_registry(&section, topics, decoding);
             }
             let framing = format
                 .as_ref()
@@ -144,7 +147,7 @@ pub(super) fn files(section: &Section<'_>, path: &Path) -> Option<Vec<Listed>> {
 }
 
 /// The `brokers` and `properties` of a Kafka source or sink.
-pub(super) fn cluster(section: &Section<'_>) -> (Option<String>, Vec<(String, String)>) {
+pub(super) fn cluster(section: &Section<'_>) -> (Option<String>, BTreeMap<String, String>) {
     let brokers = section
         .require("brokers", "\"localhost:9092\"")
         .list("brokers")
@@ -152,20 +155,25 @@ pub(super) fn cluster(section: &Section<'_>) -> (Option<String>, Vec<(String, St
     if brokers.as_ref().is_some_and(String::is_empty) {
         section.complain("brokers", "there is no broker", "write it as \"host:port\"");
     }
-    let Some(table) = section.section("properties") else {
-        return (brokers, Vec::new());
-    };
-    let properties = table.flatten();
-    for (key, value) in &properties {
-        KafkaSource::check_property(key, value).unwrap_or_else(|cause| {
-            table.complain(
-                key,
-                cause,
-                "librdkafka's CONFIGURATION.md lists its properties",
-            )
-        });
+    let properties = (section.section("properties")).map_or_else(BTreeMap::new, properties);
+    let mistake = kafka_security::check(brokers.as_deref().unwrap_or_default(), &properties);
+    if let Err((cause, hint)) = mistake {
+        section.complain("", cause, hint);
     }
     (brokers, properties)
+}
+
+fn properties(table: Section<'_>) -> BTreeMap<String, String> {
+    let hint = "librdkafka's CONFIGURATION.md lists its properties";
+    let mut properties = BTreeMap::from_iter(table.flatten());
+    for (key, value) in &mut properties {
+        KafkaSource::check_property(key, value)
+            .unwrap_or_else(|cause| table.complain(key, cause, hint));
+        if kafka_security::is_path(key, value) {
+            *value = table.folder().join(&value).display().to_string();
+        }
+    }
+    properties
 }
 
 /// Kafka's own rule for a topic's name.

@@ -158,7 +158,8 @@ fn refusal(file: Option<&Path>, line: Option<usize>, cause: String, hint: &str) 
     }])
 }
 
-fn read_text(path: &Path) -> std::io::Result<String> {
+/// A job file, or a small file that one names.
+pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
     use std::io::Read;
     let decoded = DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)

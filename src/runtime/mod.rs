@@ -27,7 +27,7 @@ mod wiring;
 mod worker;
 
 #[cfg(feature = "sql")]
-pub(crate) use document::{Document, Section, did_you_mean, suggest};
+pub(crate) use document::{Document, Section, did_you_mean, read_text, suggest};
 pub use handle::JobHandle;
 pub(crate) use launch::{Launch, Launched};
 pub(crate) use logging::{LogFormat, init_logging};

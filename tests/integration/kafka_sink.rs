@@ -207,7 +207,10 @@ fn passwords_reach_neither_the_most_detailed_log_nor_the_checkpoint() {
     let (input, output) = (Topic::new(1), Topic::new(1));
     input.send(&events(10, 10));
     let secret = random_letters(20);
-    let properties = json!({"sasl.password": secret, "ssl.key.password": secret, "debug": "all"});
+    let properties = json!({
+        "security.protocol": "plaintext", "sasl.password": secret, "ssl.key.password": secret,
+        "debug": "all",
+    });
     let job = Job::by_arrival_time(&input)
         .with("sources.events.properties", properties.clone())
         .query(COPY_SQL)

@@ -2,6 +2,7 @@
 
 mod harness;
 
+mod avro;
 // Peak memory is read from /proc.
 #[cfg(target_os = "linux")]
 mod backlog;
@@ -36,6 +37,7 @@ mod inspection;
 mod interrupted_commits;
 mod job_edits;
 mod job_tests;
+mod kafka_security;
 mod kafka_sink;
 mod kafka_source;
 mod kafka_windows;

@@ -51,7 +51,11 @@ impl Records for Block {
     }
 
     fn locate(&self, offset: i64) -> String {
-        let start = self.records[(offset - self.first_offset) as usize].start;
+        let index = (offset - self.first_offset) as usize;
+        if !self.are_lines() {
+            return format!("{}, record {}", self.file, self.first_line + index as u64);
+        }
+        let start = self.records[index].start;
         let ends = self
             .line_ends
             .get_or_init(|| line_ends(&self.bytes).collect());
@@ -60,7 +64,11 @@ impl Records for Block {
     }
 
     fn are_lines(&self) -> bool {
-        true
+        self.layout.container().is_none()
+    }
+
+    fn avro_schema(&self) -> Option<&str> {
+        Some(self.layout.container()?.schema.text())
     }
 
     fn csv_heading(&self) -> Option<(u8, Option<&[u8]>)> {

@@ -1,5 +1,7 @@
 //! A file as blocks of whole records.
 
+mod container;
+
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -172,6 +174,9 @@ impl Reader {
 
     /// The next records, numbered from `first_offset`. `None` at the end of the file.
     pub fn next(&mut self, first_offset: i64) -> io::Result<Option<Block>> {
+        if let Some(container) = self.layout.clone().container() {
+            return self.unpack(container, first_offset);
+        }
         loop {
             let mut bytes = std::mem::take(&mut self.rest);
             // Doubling keeps the search for the end of a long record from starting over too often.
@@ -179,18 +184,10 @@ impl Reader {
             let is_short = read_more(&mut self.text, &mut bytes, most)?;
             let (records, end) = self.cut(&bytes, is_short && self.is_complete)?;
             self.rest = bytes.split_off(end);
-            let first_line = self.mark.lines + 1;
+            let lines_before = self.mark.lines;
             self.pass(&bytes);
             if !records.is_empty() {
-                return Ok(Some(Block {
-                    file: self.name.clone(),
-                    layout: self.layout.clone(),
-                    bytes,
-                    records,
-                    first_line,
-                    first_offset,
-                    line_ends: Default::default(),
-                }));
+                return Ok(Some(self.block(bytes, records, lines_before, first_offset)));
             }
             if is_short {
                 return Ok(None);
@@ -198,9 +195,32 @@ impl Reader {
         }
     }
 
+    fn block(
+        &self,
+        bytes: Vec<u8>,
+        records: Vec<Range<usize>>,
+        lines_before: u64,
+        first_offset: i64,
+    ) -> Block {
+        Block {
+            file: self.name.clone(),
+            layout: self.layout.clone(),
+            bytes,
+            records,
+            first_line: lines_before + 1,
+            first_offset,
+            line_ends: Default::default(),
+        }
+    }
+
+    /// How many bytes after the mark are not records.
+    fn preamble_left(&self) -> usize {
+        (self.layout.preamble() as u64).saturating_sub(self.mark.bytes) as usize
+    }
+
     /// The whole records in `bytes`, and where the next starts.
     fn cut(&mut self, bytes: &[u8], is_end: bool) -> io::Result<(Vec<Range<usize>>, usize)> {
-        let preamble = (self.layout.preamble() as u64).saturating_sub(self.mark.bytes) as usize;
+        let preamble = self.preamble_left();
         let mut at = match bytes {
             _ if preamble > 0 => preamble.min(bytes.len()),
             _ if self.mark.skipping => {

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
@@ -10,6 +11,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
+use super::security;
+use crate::connectors::tls;
 use crate::{Error, Result};
 
 /// How long one request may take before the broker counts as out of reach.
@@ -61,6 +64,9 @@ impl Cluster {
         if RESERVED.contains(&key) {
             return Err(format!("`{key}` is set by panewise, and cannot be changed"));
         }
+        if let Some(ours) = security::instead_of(key) {
+            return Err(format!("`{key}` is for Java's client; here it is {ours}"));
+        }
         match ClientConfig::new().set(key, value).create_native_config() {
             Ok(_) => Ok(()),
             Err(KafkaError::ClientConfig(
@@ -78,13 +84,9 @@ impl Cluster {
         fixed: &[(&str, &str)],
         context: C,
     ) -> Result<T> {
-        if self.brokers.contains('@') {
-            let hint = "set the properties sasl.username and sasl.password instead";
-            return Err(Error::invalid(
-                "a broker's address cannot hold a user or a password",
-                hint,
-            ));
-        }
+        security::check(&self.brokers, &self.properties)
+            .map_err(|(cause, hint)| Error::invalid(cause, hint))?;
+        security::check_files(&self.properties)?;
         let mut config = ClientConfig::new();
         config
             .set("client.id", "panewise")
@@ -109,69 +111,89 @@ impl Cluster {
 
     /// Sorts an error into one that waiting may cure and one that it will not.
     pub fn explain(&self, error: &KafkaError, listener: &Listener) -> Error {
-        use RDKafkaErrorCode::*;
+        let (brokers, code) = (&self.brokers, error.rdkafka_error_code());
         let heard = listener.last_error.lock().take();
-        let cause = heard
-            .as_ref()
-            .map_or_else(|| error.to_string(), |(_, reason)| reason.clone());
-        let mut codes = error
-            .rdkafka_error_code()
-            .into_iter()
-            .chain(heard.map(|(code, _)| code));
-        let is_refusal = |code| {
-            matches!(
-                code,
-                Authentication
-                    | SaslAuthenticationFailed
-                    | TopicAuthorizationFailed
-                    | GroupAuthorizationFailed
-                    | ClusterAuthorizationFailed
-                    | TransactionalIdAuthorizationFailed
-                    | InvalidTransactionTimeout
-                    | UnsupportedFeature
-            )
+        let is_refused = code.is_some_and(is_refusal) || heard.as_ref().is_some_and(|h| h.refuses);
+        // A broker that expects another protocol just hangs up, of which librdkafka makes nothing.
+        let hangs_up = code == Some(RDKafkaErrorCode::BrokerTransportFailure)
+            && !listener.has_worked.load(Ordering::Relaxed);
+        let cause = match heard {
+            Some(Complaint { reason, .. }) => format!("{reason}{}", security::advice(&reason)),
+            None if hangs_up => format!("{error}{}", security::CHECK_PROTOCOL),
+            None => error.to_string(),
         };
-        if codes.any(is_refusal) {
-            return Error::Failed(format!(
-                "Kafka at {} refuses the job: {cause}",
-                self.brokers
-            ));
+        match is_refused {
+            true => Error::Failed(format!("Kafka at {brokers} refuses the job: {cause}")),
+            false => Error::Outage(format!("Kafka at {brokers} is not available: {cause}")),
         }
-        Error::Outage(format!(
-            "Kafka at {} is not available: {cause}",
-            self.brokers
-        ))
     }
 
     /// Like [`Cluster::explain`], after hearing what `consumer` has to say.
     pub fn explain_for(&self, consumer: &KafkaConsumer, error: &KafkaError) -> Error {
+        // A poll that is kept busy with log lines times out as if the queue were empty.
+        let (has_logged, began) = (&consumer.context().has_logged, Instant::now());
         serve_events(consumer);
+        while has_logged.swap(false, Ordering::Relaxed) && began.elapsed() < REQUEST_TIMEOUT {
+            serve_events(consumer);
+        }
         self.explain(error, consumer.context())
     }
+}
+
+fn is_refusal(code: RDKafkaErrorCode) -> bool {
+    use RDKafkaErrorCode::*;
+    matches!(
+        code,
+        Authentication
+            | SaslAuthenticationFailed
+            | TopicAuthorizationFailed
+            | GroupAuthorizationFailed
+            | ClusterAuthorizationFailed
+            | TransactionalIdAuthorizationFailed
+            | InvalidTransactionTimeout
+            | UnsupportedFeature
+    )
+}
+
+struct Complaint {
+    reason: String,
+    /// Whether waiting cannot cure it.
+    refuses: bool,
 }
 
 /// Keeps the client's latest complaint, which says more than a time-out does.
 #[derive(Default)]
 pub(super) struct Listener {
-    last_error: Mutex<Option<(RDKafkaErrorCode, String)>>,
+    last_error: Mutex<Option<Complaint>>,
+    has_worked: AtomicBool,
+    has_logged: AtomicBool,
 }
 
 impl Listener {
     /// Forgets complaints, now that a request has worked.
     pub fn all_is_well(&self) {
         *self.last_error.lock() = None;
+        self.has_worked.store(true, Ordering::Relaxed);
     }
 }
 
 impl ClientContext for Listener {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.has_logged.store(true, Ordering::Relaxed);
         tracing::debug!(facility, "librdkafka: {message}");
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code();
         if let Some(code) = code.filter(|code| *code != RDKafkaErrorCode::AllBrokersDown) {
-            *self.last_error.lock() = Some((code, reason.to_owned()));
+            let refuses =
+                is_refusal(code) && !security::is_lost_handshake(reason) || tls::is_refusal(reason);
+            let mut last = self.last_error.lock();
+            // The broken connections that follow a refusal say less than it does.
+            if refuses || last.as_ref().is_none_or(|last| !last.refuses) {
+                let reason = reason.to_owned();
+                *last = Some(Complaint { reason, refuses });
+            }
         }
     }
 }
@@ -233,4 +255,37 @@ fn ask_leaders(
         }
     }
     Ok(offsets)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after_hearing(complaints: &[(RDKafkaErrorCode, &str)]) -> Error {
+        let listener = Listener::default();
+        for (code, reason) in complaints {
+            listener.error(KafkaError::Global(*code), reason);
+        }
+        let timed_out = KafkaError::MetadataFetch(RDKafkaErrorCode::OperationTimedOut);
+        Cluster::new("broker".to_owned()).explain(&timed_out, &listener)
+    }
+
+    #[test]
+    fn a_broker_that_goes_away_during_a_login_is_an_outage() {
+        let reason = "SASL PLAIN mechanism handshake failed: Local: Broker transport failure";
+        let error = after_hearing(&[(RDKafkaErrorCode::Authentication, reason)]);
+        assert!(matches!(error, Error::Outage(_)), "{error}");
+    }
+
+    #[test]
+    fn a_refusal_is_not_hidden_by_what_follows_it() {
+        let error = after_hearing(&[
+            (
+                RDKafkaErrorCode::Authentication,
+                "Invalid username or password",
+            ),
+            (RDKafkaErrorCode::BrokerTransportFailure, "Disconnected"),
+        ]);
+        assert!(matches!(error, Error::Failed(cause) if cause.ends_with("password")));
+    }
 }

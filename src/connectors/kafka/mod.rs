@@ -7,6 +7,7 @@ mod client;
 )]
 mod ffi;
 mod partition;
+pub(crate) mod security;
 mod sink;
 mod source;
 mod step_ids;

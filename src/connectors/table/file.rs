@@ -10,6 +10,7 @@ use arrow::datatypes::{FieldRef, SchemaRef};
 use super::{Table, check_size, decode, parquet};
 use crate::connectors::file::{Listed, Mark, Opened, Reader, at, list_existing};
 use crate::engine::{Opening, Partition, Source, Survey};
+use crate::format::avro::columns_of;
 use crate::format::{Decoder, Decoding, Framing, Inference, TimeFormat};
 use crate::{Error, Result};
 
@@ -36,6 +37,10 @@ impl TableFormat {
             let Some(mut reader) = open(path, &decoding.framing(&[]))? else {
                 continue;
             };
+            if let Some(container) = reader.layout.container() {
+                let columns = columns_of(&container.schema, zone).map_err(at(path))?;
+                return Ok((columns, Vec::new()));
+            }
             if let Some((delimiter, Some(header))) = reader.layout.heading() {
                 inference.add_header(delimiter, header);
             }

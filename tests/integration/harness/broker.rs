@@ -1,6 +1,6 @@
 //! The broker that all tests share, and private ones to crash.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
-use super::{HANG_DEADLINE, Topic, unique_name};
+use super::{Certificates, HANG_DEADLINE, Topic, unique_name};
 
 const KAFKA_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka.sh");
 
@@ -80,14 +80,52 @@ impl Broker {
 /// A broker for one test, which may kill, freeze and restart it.
 pub struct PrivateBroker {
     broker: Broker,
-    ports: [String; 2],
+    /// The variables that tell the script its ports and its listeners.
+    settings: Vec<(&'static str, OsString)>,
     /// Stops the broker when its stdin closes, so also when the test runner is interrupted.
     janitor: Child,
     state: TempDir,
 }
 
+/// The addresses of a broker's secured listeners.
+pub struct SecuredListeners {
+    pub tls: String,
+    pub mutual_tls: String,
+    /// PLAIN and SCRAM over TLS, for the user `panewise`.
+    pub sasl: String,
+    /// TLS with a certificate for another host.
+    pub misnamed: String,
+}
+
 impl PrivateBroker {
     pub fn start() -> Self {
+        Self::start_with(Vec::new())
+    }
+
+    /// Its own address, which its topics use, stays open to all.
+    pub fn secured(certificates: &Certificates, password: &str) -> (Self, SecuredListeners) {
+        let ports = [(); 4].map(|()| free_port().to_string());
+        let broker = Self::start_with(vec![
+            (
+                "KAFKA_CERTIFICATES",
+                certificates.ca.parent().unwrap().into(),
+            ),
+            ("KAFKA_SECURED_PORTS", ports.join(" ").into()),
+            ("KAFKA_PASSWORD", password.into()),
+        ]);
+        let [tls, mutual_tls, sasl, misnamed] = ports.map(|port| format!("127.0.0.1:{port}"));
+        (
+            broker,
+            SecuredListeners {
+                tls,
+                mutual_tls,
+                sasl,
+                misnamed,
+            },
+        )
+    }
+
+    fn start_with(mut settings: Vec<(&'static str, OsString)>) -> Self {
         let state = TempDir::new().unwrap();
         let janitor = Command::new("bash")
             .args([
@@ -99,11 +137,18 @@ impl PrivateBroker {
             .stdin(Stdio::piped())
             .spawn()
             .unwrap();
-        let ports = [free_port().to_string(), free_port().to_string()];
-        let broker = Broker::at(&format!("127.0.0.1:{}", ports[0]));
+        let port = free_port();
+        settings.extend([
+            ("KAFKA_STATE_DIR", state.path().into()),
+            ("KAFKA_PORT", port.to_string().into()),
+            ("KAFKA_CONTROLLER_PORT", free_port().to_string().into()),
+            // It lives too briefly for the optimising compiler to repay its cost.
+            ("KAFKA_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1".into()),
+        ]);
+        let broker = Broker::at(&format!("127.0.0.1:{port}"));
         let private = Self {
             broker,
-            ports,
+            settings,
             janitor,
             state,
         };
@@ -135,14 +180,8 @@ impl PrivateBroker {
     }
 
     fn script(&self, verb: &str) {
-        let environment = [
-            ("KAFKA_STATE_DIR", self.state.path().as_os_str()),
-            ("KAFKA_PORT", self.ports[0].as_ref()),
-            ("KAFKA_CONTROLLER_PORT", self.ports[1].as_ref()),
-            // It lives too briefly for the optimising compiler to repay its cost.
-            ("KAFKA_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1".as_ref()),
-        ];
-        kafka_script(&[verb], &environment);
+        let settings = self.settings.iter().map(|(name, value)| (*name, &**value));
+        kafka_script(&[verb], &Vec::from_iter(settings));
     }
 }
 

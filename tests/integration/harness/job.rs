@@ -223,6 +223,20 @@ impl Job {
         OutputFolder(self.checkpoint().join("dead-letters")).rows()
     }
 
+    /// Neither `explain` nor any file of the checkpoint shows `secret`.
+    #[track_caller]
+    pub fn assert_keeps_secret(&self, secret: &str) {
+        let plan = Process::spawn(&mut self.command("explain", &[]))
+            .finish()
+            .expect_exit(0);
+        assert!(!plan.logged(secret) && !plan.stdout.concat().contains(secret));
+        let stored = glob::glob(&format!("{}/**/*", self.checkpoint().display())).unwrap();
+        for file in stored.map(Result::unwrap).filter(|path| path.is_file()) {
+            let found = memchr::memmem::find(&fs::read(&file).unwrap(), secret.as_bytes());
+            assert_eq!(found, None, "in {}", file.display());
+        }
+    }
+
     #[track_caller]
     pub fn assert_no_dead_letters(&self) {
         super::assert_same_rows(&self.dead_letters(), &[]);

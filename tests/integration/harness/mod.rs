@@ -1,7 +1,6 @@
 //! What the tests share: jobs, processes, brokers, workloads and the naive reference.
 
 mod broker;
-#[allow(dead_code)]
 mod certificates;
 mod job;
 mod load;
@@ -13,6 +12,7 @@ mod proxy;
 #[allow(dead_code)]
 mod redis;
 pub mod reference;
+mod registry;
 mod rows;
 mod status;
 mod topic;
@@ -23,7 +23,6 @@ use std::time::{Duration, Instant};
 
 pub use self::redis::Redis;
 pub use broker::{Broker, PrivateBroker, UnusedAddress, kafka_script};
-#[allow(unused_imports)]
 pub use certificates::{Certificates, Identity};
 pub use job::{COPY_SQL, Job, TOP_SQL, TOTALS_SQL, keyed, panewise, without_settings};
 pub use load::{held_backlog, under_load};
@@ -31,6 +30,7 @@ pub use output_files::OutputFolder;
 pub use postgres::{Database, PrivatePostgres};
 pub use process::{Finished, Output, Process};
 pub use proxy::Proxy;
+pub use registry::{Health, Registry, StandInRegistry};
 pub use rows::{assert_same_rows, integer, text};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
