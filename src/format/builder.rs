@@ -187,23 +187,31 @@ impl Cell {
         true
     }
 
+    /// Adds to a text column what the caller has found to be UTF-8.
+    #[inline]
+    pub(super) fn push_utf8(&mut self, text: &[u8]) {
+        if let Values::Text { bytes, ends } = &mut self.values {
+            if self.wanted {
+                bytes.extend_from_slice(text);
+            }
+            ends.push(bytes.len() as i32);
+            self.valid.push(true);
+        }
+    }
+
     /// Reads `text` as the column's type. The error completes the sentence "The value …".
     #[inline]
     pub fn push_text(&mut self, text: &str, times: &TimeFormat) -> Result<(), &'static str> {
-        if let Values::Text { bytes, ends } = &mut self.values {
-            if self.wanted {
-                bytes.extend_from_slice(text.as_bytes());
-            }
-            ends.push(bytes.len() as i32);
-        } else if !matches!(self.values, Values::Float(_))
-            && text
-                .parse()
-                .is_ok_and(|number| self.push_int(number, times))
-        {
+        if let Values::Text { .. } = self.values {
+            self.push_utf8(text.as_bytes());
             return Ok(());
-        } else {
-            self.parse(text.trim(), times)?;
         }
+        let is_float = matches!(self.values, Values::Float(_));
+        let as_int = |number| self.push_int(number, times);
+        if !is_float && text.parse().is_ok_and(as_int) {
+            return Ok(());
+        }
+        self.parse(text.trim(), times)?;
         self.valid.push(true);
         Ok(())
     }

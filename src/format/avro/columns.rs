@@ -6,24 +6,30 @@ use arrow::datatypes::DataType;
 
 use super::datum::Datum;
 use super::fault::Fault;
-use super::scalar::{Scalar, instant, midnight, unscaled};
-use super::schema::{Field, Record, Type};
+use super::scalar::{Scalar, instant, micros, midnight, unscaled};
+use super::schema::{Field, Record, Simple, Type};
 use super::to_json::write_json;
 use super::{AvroSchema, SchemaFinder, Writers, is_alike};
 use crate::format::TimeFormat;
 use crate::format::builder::{Cell, Fields, Values};
 
-/// For each field of a record's type, the cell that takes it.
-type Targets = Arc<[Option<usize>]>;
 /// The addresses of a record's type and of the column that it fills, or 0 for the whole row.
 type Pairing = (usize, usize);
+
+/// For each field of a record's type, the cell that takes it.
+#[derive(Default)]
+struct Targets {
+    /// Where in `cells` the fields of each pairing start.
+    starts: foldhash::HashMap<Pairing, usize>,
+    cells: Vec<Option<usize>>,
+}
 
 pub(crate) struct AvroReader {
     /// `None` until a container file brings its schema.
     schemas: Option<SchemaFinder>,
     /// The text of that schema.
     of_file: String,
-    targets: foldhash::HashMap<Pairing, Targets>,
+    targets: Targets,
 }
 
 impl AvroReader {
@@ -71,7 +77,7 @@ impl AvroReader {
 
 struct Filler<'r> {
     times: &'r TimeFormat,
-    targets: &'r mut foldhash::HashMap<Pairing, Targets>,
+    targets: &'r mut Targets,
 }
 
 impl Filler<'_> {
@@ -89,11 +95,14 @@ impl Filler<'_> {
         match of {
             Type::Record(record) => {
                 let pairing = (std::ptr::from_ref(record).addr(), column);
-                let known = self.targets.entry(pairing);
-                let targets = known.or_insert_with(|| targets(record, fields)).clone();
+                let Targets { starts, cells } = self.targets;
+                let start = *starts.entry(pairing).or_insert_with(|| {
+                    cells.extend(targets(record, fields));
+                    cells.len() - record.fields.len()
+                });
                 datum.each_field(record, |datum, index, field| {
                     let of = datum.type_of(field.of);
-                    let Some(cell) = targets[index] else {
+                    let Some(cell) = self.targets.cells[start + index] else {
                         return datum.skip(of);
                     };
                     filled += 1;
@@ -128,7 +137,16 @@ impl Filler<'_> {
         let Type::Simple(simple) = of else {
             return self.fill_nested(datum, of, cell);
         };
+        if let (Simple::String, Values::Text { .. }) = (simple, &cell.values) {
+            cell.push_utf8(datum.utf8()?);
+            return Ok(());
+        }
         match datum.scalar(simple)? {
+            Scalar::Timestamp(count, unit) if let Values::Time(values) = &mut cell.values => {
+                values.push(micros(count, unit)?);
+                cell.end_nested();
+                Ok(())
+            }
             Scalar::Text(text) => push_text(cell, text, self.times),
             Scalar::Integer(number) if cell.push_int(number, self.times) => Ok(()),
             other => push_other(cell, other, self.times),
@@ -191,7 +209,7 @@ fn is_entry(cell: &Cell) -> bool {
 
 /// A column takes the field of its very name, or else of that in another case, or else of that alias.
 #[cold]
-fn targets(record: &Record, fields: &Fields) -> Targets {
+fn targets(record: &Record, fields: &Fields) -> Vec<Option<usize>> {
     let rules: [fn(&Field, &str) -> bool; 3] = [
         |field, column| field.name == column,
         |field, column| is_alike(&field.name, column),
@@ -207,7 +225,7 @@ fn targets(record: &Record, fields: &Fields) -> Targets {
             found.map(|(_, target)| *target = Some(*cell)).is_none()
         });
     }
-    targets.into()
+    targets
 }
 
 /// Of two keys of a map for one cell, the declared letter case wins.
@@ -241,9 +259,6 @@ fn push_other(cell: &mut Cell, scalar: Scalar<'_>, times: &TimeFormat) -> Result
         }
         (Scalar::Double(number), Values::Float(values)) if number.is_finite() && !is_single() => {
             values.push(number);
-        }
-        (Scalar::Timestamp(count, unit), Values::Time(values)) => {
-            values.push(instant(count, unit)?.timestamp_micros());
         }
         (Scalar::LocalTimestamp(count, unit), Values::Time(values)) => {
             values.push(local(instant(count, unit)?)?);

@@ -11,6 +11,8 @@ const VALUES_PER_BYTE: usize = 16;
 const FREE_VALUES: usize = 1024;
 const MAX_VALUES: usize = 1 << 24;
 
+const NOT_UTF8: &str = "a string is not UTF-8";
+
 pub(super) struct Datum<'a> {
     types: &'a [Type],
     /// What has not been read.
@@ -96,7 +98,18 @@ impl<'a> Datum<'a> {
 
     #[inline]
     pub fn string(&mut self) -> Result<&'a str, Fault> {
-        str::from_utf8(self.bytes(None)?).map_err(|_| Fault::malformed("a string is not UTF-8"))
+        str::from_utf8(self.bytes(None)?).map_err(|_| Fault::malformed(NOT_UTF8))
+    }
+
+    /// A string's bytes. Short ones are checked faster so than by making a `str`.
+    #[cfg(feature = "sql")]
+    #[inline]
+    pub fn utf8(&mut self) -> Result<&'a [u8], Fault> {
+        let bytes = self.bytes(None)?;
+        match bytes.is_ascii() || str::from_utf8(bytes).is_ok() {
+            true => Ok(bytes),
+            false => Err(Fault::malformed(NOT_UTF8)),
+        }
     }
 
     #[inline]

@@ -1,8 +1,9 @@
 //! One value that holds no other, and its text.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
-use chrono::{DateTime, Datelike, NaiveTime, SecondsFormat, Utc};
+use chrono::{DateTime, NaiveTime, SecondsFormat, Utc};
 
 use super::fault::Fault;
 use super::schema::Unit;
@@ -71,15 +72,26 @@ impl<'a> Scalar<'a> {
     }
 }
 
-/// Fails outside the years that RFC 3339 can write.
-pub(super) fn instant(count: i64, unit: Unit) -> Result<DateTime<Utc>, Fault> {
-    let time = match unit {
-        Unit::Millis => DateTime::from_timestamp_millis(count),
-        Unit::Micros => DateTime::from_timestamp_micros(count),
-        Unit::Nanos => Some(DateTime::from_timestamp_nanos(count)),
+/// Microseconds since the epoch. Fails outside the years that RFC 3339 can write.
+#[inline]
+pub(super) fn micros(count: i64, unit: Unit) -> Result<i64, Fault> {
+    const YEARS_0_TO_9999: Range<i64> = -62_167_219_200_000_000..253_402_300_800_000_000;
+    let micros = match unit {
+        Unit::Millis => count.saturating_mul(1000),
+        Unit::Micros => count,
+        Unit::Nanos => count.div_euclid(1000),
     };
-    time.filter(|time| (0..=9999).contains(&time.year()))
-        .ok_or_else(|| Fault::new("the time is not in the years 0 to 9999"))
+    match YEARS_0_TO_9999.contains(&micros) {
+        true => Ok(micros),
+        false => Err(Fault::new("the time is not in the years 0 to 9999")),
+    }
+}
+
+pub(super) fn instant(count: i64, unit: Unit) -> Result<DateTime<Utc>, Fault> {
+    Ok(match unit {
+        Unit::Nanos => DateTime::from_timestamp_nanos(count),
+        _ => DateTime::from_timestamp_micros(micros(count, unit)?).expect("chrono has those years"),
+    })
 }
 
 pub(super) fn midnight(days: i32) -> Result<DateTime<Utc>, Fault> {

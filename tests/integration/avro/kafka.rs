@@ -21,6 +21,7 @@ fn a_topic_whose_schema_changes_is_read_and_written_through_a_registry() {
         Record::framed(u32::MAX, order),
         Record::framed(protobuf, order),
         Record::new("{}"),
+        Record::framed(old, &[&order[..order.len() - 1], b"\xff"].concat()),
         Record::framed(old, &[order, &b"x"[..]].concat()),
         Record::framed(new, &second.values[1]),
         Record::framed(new, &second.values[0]),
@@ -43,6 +44,7 @@ fn a_topic_whose_schema_changes_is_read_and_written_through_a_registry() {
         "no schema with the id 4294967295",
         "PROTOBUF, not Avro",
         "does not start with a zero byte",
+        "field `note`: a string is not UTF-8",
         "1 bytes follow the record",
         "field `price`: \"0.001\" has more decimal places",
     ];
