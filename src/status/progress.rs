@@ -14,7 +14,7 @@ use super::Board;
 use super::words::{count, duration, left, percent};
 use crate::{Error, Result};
 
-const DRAW_EVERY: Duration = Duration::from_millis(500);
+const DRAW_EVERY: Duration = Duration::from_millis(250);
 const LINE_EVERY: Duration = Duration::from_secs(5);
 const BAR_LENGTH: u64 = 1000;
 

@@ -1,5 +1,6 @@
 //! The HTTP server, on a thread of its own that sleeps until somebody asks.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -16,16 +17,18 @@ use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::listen::Hosts;
 use super::{Listen, Status, prometheus};
 use crate::{Error, Result};
 
-/// Further clients wait until one of these is done.
 const MOST_CONNECTIONS: usize = 64;
 /// A connection serves one request, and is closed if that takes longer than this.
-const CONNECTION_TIME: Duration = Duration::from_secs(10);
+const MOST_TIME: Duration = Duration::from_secs(10);
+/// After this long it makes way for a newcomer, so that idle clients cannot fail a health check.
+const LEAST_TIME: Duration = Duration::from_millis(250);
 const MOST_HEADER_BYTES: usize = 32 << 10;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -119,18 +122,23 @@ impl Drop for Server {
 
 /// axum's own loop limits neither the number of connections nor their time.
 async fn serve(mut listener: TcpListener, routes: Router) {
-    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+    let mut open = VecDeque::<(Instant, tokio::task::JoinHandle<_>)>::new();
+    loop {
         let (stream, _) = Listener::accept(&mut listener).await;
+        open.retain(|(_, task)| !task.is_finished());
+        if open.len() == MOST_CONNECTIONS
+            && let Some((began, mut oldest)) = open.pop_front()
+        {
+            timeout_at(began + LEAST_TIME, &mut oldest).await.ok();
+            oldest.abort();
+        }
         let service = TowerToHyperService::new(routes.clone());
         let connection = http1::Builder::new()
             .keep_alive(false)
             .max_buf_size(MOST_HEADER_BYTES)
             .serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(async move {
-            tokio::time::timeout(CONNECTION_TIME, connection).await.ok();
-            drop(place);
-        });
+        let task = tokio::spawn(timeout(MOST_TIME, connection));
+        open.push_back((Instant::now(), task));
     }
 }
 

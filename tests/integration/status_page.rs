@@ -1,5 +1,8 @@
 //! The status page, in a real browser and on the wire.
 
+use std::io::Read;
+use std::net::TcpStream;
+
 use crate::harness::*;
 
 const MARKUP: &str = "<img src=x id=injected><script>document.title='injected'</script>";
@@ -95,4 +98,10 @@ fn the_page_is_read_only_answers_only_known_hosts_and_holds_no_secret() {
         assert_eq!(page.request("GET", "/status.json", host).code, 200);
     }
     assert_eq!(page.get("/job.toml").code, 404);
+
+    // Clients that never ask keep nobody out, and are dropped.
+    let mut idle = [(); 80].map(|()| TcpStream::connect(page.0).unwrap());
+    assert_eq!(page.get("/").code, 200);
+    idle[0].set_read_timeout(Some(HANG_DEADLINE)).unwrap();
+    assert_eq!(idle[0].read(&mut [0]).unwrap(), 0);
 }
