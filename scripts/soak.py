@@ -44,7 +44,7 @@ columns = "visitor TEXT, amount DOUBLE, ts TIMESTAMP"
 event_time = {{ column = "ts", delay = "{delay}s" }}
 
 [streams.top]
-window = "{window}s"
+window = "1m"
 slide = "1s"
 sql = '''
 SELECT window_end() AS until, visitor, count(*) AS n, sum(amount) AS total, max(amount) AS most
@@ -53,7 +53,7 @@ FROM views GROUP BY visitor ORDER BY n DESC LIMIT 1
 
 [streams.totals]
 window = "unbounded"
-expire_after = "{window}s"
+expire_after = "1m"
 emit = "changes"
 sql = "SELECT visitor, count(*) AS n FROM views GROUP BY visitor"
 
@@ -253,10 +253,7 @@ def soak(
     for name in (topic, f"{topic}-totals"):
         stack.enter_context(new_topic(brokers, name))
     file, log = folder / "job.toml", folder / "log"
-    window = min(int(seconds / PERIODS / 5), 60)
-    file.write_text(
-        JOB.format(topic=topic, brokers=brokers, delay=DELAY_SECONDS, window=window)
-    )
+    file.write_text(JOB.format(topic=topic, brokers=brokers, delay=DELAY_SECONDS))
     stack.callback(lambda: print(log.read_text(), end="", file=sys.stderr))
     stderr = stack.enter_context(log.open("w"))
     job = stack.enter_context(
@@ -298,8 +295,9 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--rate", type=int, default=2000, help="records a second")
     options = parser.parse_args()
-    if options.minutes < 1 or options.rate < 100:
-        parser.error("a soak takes at least 1 minute and 100 records a second")
+    # The journal grows until a snapshot trims it, and each period must see one.
+    if options.minutes < 15 or options.rate < 100:
+        parser.error("a soak takes at least 15 minutes and 100 records a second")
     with ExitStack() as stack:
         faults = soak(
             options.program, options.brokers, options.minutes * 60, options.rate, stack
