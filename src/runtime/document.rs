@@ -311,6 +311,22 @@ impl<'a> Section<'a> {
         self.scalar(key, self.value(key)?, true)
     }
 
+    /// An array, or one string with commas between the items.
+    pub fn list(&self, key: &'static str) -> Option<Vec<String>> {
+        match self.value(key)? {
+            Value::Array(items) => items
+                .iter()
+                .map(|item| self.scalar(key, item, true))
+                .collect(),
+            value => Some(
+                self.scalar(key, value, true)?
+                    .split(',')
+                    .map(|item| item.trim().to_owned())
+                    .collect(),
+            ),
+        }
+    }
+
     /// Reads a value with `parse`, whose error is the cause of a mistake.
     pub fn parse<T>(
         &self,
@@ -434,22 +450,6 @@ impl<'a> Section<'a> {
 
     pub fn flag(&self, key: &'static str) -> Option<bool> {
         self.choice(key, &[("true", true), ("false", false)])
-    }
-
-    /// An array, or one string with commas between the items.
-    pub fn list(&self, key: &'static str) -> Option<Vec<String>> {
-        match self.value(key)? {
-            Value::Array(items) => items
-                .iter()
-                .map(|item| self.scalar(key, item, true))
-                .collect(),
-            value => Some(
-                self.scalar(key, value, true)?
-                    .split(',')
-                    .map(|item| item.trim().to_owned())
-                    .collect(),
-            ),
-        }
     }
 
     pub fn section(&self, key: &'static str) -> Option<Section<'a>> {
