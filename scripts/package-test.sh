@@ -53,12 +53,13 @@ cargo package --quiet --locked --no-verify
 version=$(cargo pkgid | sed 's/.*[#@]//')
 archive=$CARGO_TARGET_DIR/package/panewise-$version.crate
 (($(wc -c <"$archive") < 1 << 20)) || fail "$archive is over 1 MiB"
-tar -xzf "$archive" -C "$scratch"
+# With the archive's old file times, cargo might take an earlier build for this one.
+tar --touch -xzf "$archive" -C "$scratch"
 unpacked=$scratch/panewise-$version
 
 install_and_start_demo path --path "$checkout"
 stop
-install_and_start_demo git --git "file://$checkout" --rev "$(git rev-parse HEAD)"
+install_and_start_demo git --git "file://$checkout" --rev "$(git rev-parse HEAD)" panewise
 stop
 
 # The same versions and profile, so that the dependencies need no new build.

@@ -203,7 +203,7 @@ impl Command {
             Self::Run(run) => run.run()?,
             Self::Validate(file) => file.validate()?,
             Self::Explain(file) => file.explain()?,
-            Self::Test(file) => return test::run(&file),
+            Self::Test(file) => return test::run(file),
             Self::Inspect(inspect) => inspect.run()?,
             Self::DeadLetters(letters) => letters.run()?,
             Self::Demo => demo::run()?,

@@ -6,7 +6,10 @@ use super::{JobFile, print};
 use crate::job::{Test, Verdict};
 use crate::{Error, Result};
 
-pub(super) fn run(file: &JobFile) -> Result<ExitCode> {
+pub(super) fn run(mut file: JobFile) -> Result<ExitCode> {
+    // A test uses neither, so their variables need not be set.
+    file.sets
+        .extend(["checkpoint=false", "listen=false"].map(str::to_owned));
     let (path, tests) = (
         file.job.display(),
         Test::read_all(&file.document()?, &file.stem())?,

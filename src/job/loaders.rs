@@ -35,8 +35,13 @@ pub(super) fn table(columns: Vec<FieldRef>) -> Table {
 fn kafka(section: &Section<'_>, catalog: &Catalog) -> Option<(Table, Box<dyn Source>)> {
     let topics = sources::kafka(section, catalog.zone(), Some(Start::Earliest));
     let times = formats::times(section, catalog);
-    let (mut decoding, mut columns) = formats::read(section, catalog, true)?;
-    let topics = avro::with_registry(section, topics, Some(&mut decoding));
+    let mut format = formats::read(section, catalog, true);
+    let topics = avro::with_registry(
+        section,
+        topics,
+        format.as_mut().map(|(decoding, _)| decoding),
+    );
+    let (decoding, mut columns) = format?;
     let decoder = Decoder::new(&decoding, &times?, &columns, |_| true);
     if !columns.iter().any(|c| c.name().eq_ignore_ascii_case(KEY)) {
         columns.push(formats::text_column(KEY));

@@ -9,11 +9,12 @@ use regex::Regex;
 
 use super::is_same;
 use super::quoting::sql_name;
-use crate::runtime::Section;
+use crate::runtime::{Section, did_you_mean};
 use crate::sql::{Catalog, Mistake, Query};
 
 /// So many misspelt names are reported of one query.
 const MOST_MISSPELLINGS: usize = 10;
+const UNKNOWN_FUNCTION: &str = "Invalid function";
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
@@ -38,13 +39,13 @@ pub(super) fn complain(section: &Section<'_>, key: &'static str, Mistake { cause
     }
 }
 
-/// `first`, and the mistakes that show once each misspelt name is read as the one suggested for it.
+/// `first`, and the unknown names that show once each is read as one that exists.
 pub(super) fn with_hidden(first: Mistake, sql: &str, catalog: &Catalog) -> Vec<Mistake> {
-    let (mut mistakes, mut sql) = (vec![first], sql.to_owned());
+    let (mut mistakes, mut sql) = (vec![suggest_function(first, catalog)], sql.to_owned());
     while let [.., last] = &mistakes[..]
         && mistakes.len() < MOST_MISSPELLINGS
-        && last.hint.to_lowercase().starts_with("did you mean")
-        && let (Some(wrong), Some(right)) = (first_name(&last.cause), first_name(&last.hint))
+        && is_unknown_name(last)
+        && let (Some(wrong), Some(right)) = (first_name(&last.cause), stand_in(&last.hint))
     {
         for span in words(&sql, wrong).into_iter().rev() {
             let is_call = sql[span.end..].trim_start().starts_with('(');
@@ -59,7 +60,12 @@ pub(super) fn with_hidden(first: Mistake, sql: &str, catalog: &Catalog) -> Vec<M
         }
         match Query::plan(catalog, &sql) {
             // Any other kind of mistake may come of a wrong guess.
-            Err(next) if is_unknown_name(&next) && next.cause != last.cause => mistakes.push(next),
+            Err(next)
+                if is_unknown_name(&next)
+                    && first_name(&next.cause).is_some_and(|name| !name.ends_with(right)) =>
+            {
+                mistakes.push(suggest_function(next, catalog));
+            }
             _ => break,
         }
     }
@@ -67,9 +73,32 @@ pub(super) fn with_hidden(first: Mistake, sql: &str, catalog: &Catalog) -> Vec<M
 }
 
 fn is_unknown_name(mistake: &Mistake) -> bool {
-    ["there is no ", "Invalid function"]
+    ["there is no ", UNKNOWN_FUNCTION]
         .iter()
         .any(|start| mistake.cause.starts_with(start))
+}
+
+/// The name that `hint` suggests, or else any column that it lists.
+fn stand_in(hint: &str) -> Option<&str> {
+    let any_column = || hint.strip_prefix("the columns are ")?.split(", ").next();
+    first_name(hint)
+        .filter(|_| hint.starts_with("did you mean"))
+        .or_else(any_column)
+}
+
+/// DataFusion suggests a function however far it is, and takes swapped letters for two mistakes.
+fn suggest_function(mut mistake: Mistake, catalog: &Catalog) -> Mistake {
+    if let Some(name) = mistake
+        .cause
+        .strip_prefix(UNKNOWN_FUNCTION)
+        .and_then(first_name)
+    {
+        let near = did_you_mean(name, catalog.functions());
+        mistake.hint = near.unwrap_or(
+            "the functions are DataFusion's, and a few that docs/job-files.md lists".to_owned(),
+        );
+    }
+    mistake
 }
 
 fn names(message: &str) -> impl Iterator<Item = &str> {

@@ -39,7 +39,7 @@ pub(super) fn read(
             .require("type", "\"kafka\"")
             .choice("type", &[("kafka", true), ("file", false)]);
         let mut format = formats::read(&section, catalog, is_kafka == Some(true));
-        let connector = is_kafka.and_then(|is_kafka| {
+        let mut connect = |is_kafka| {
             if is_kafka {
                 let topics = kafka(&section, catalog.zone(), None);
                 let decoding = format.as_mut().map(|(decoding, _)| decoding);
@@ -49,11 +49,20 @@ pub(super) fn read(
                 .as_ref()
                 .map(|(decoding, columns)| decoding.framing(columns));
             file(&section, framing)
-        });
+        };
+        // A test goes nowhere, so it needs neither a connection's variables nor its files.
+        let connector = match case {
+            Some(_) => is_kafka.and_then(|is_kafka| section.leniently(|| connect(is_kafka))),
+            None => is_kafka.and_then(connect),
+        };
         let times = formats::times(&section, catalog);
         let event_time = section
             .section("event_time")
             .map(|section| (event_time(&section), section));
+        event_time.iter().for_each(|(_, section)| section.finish());
+        if is_kafka.is_some() {
+            section.finish();
+        }
         let Some((decoding, mut columns)) = format else {
             sources.broken.push(name.to_owned());
             continue;
@@ -85,18 +94,10 @@ pub(super) fn read(
         };
         catalog.relations.push(relation.clone());
         let mut reader = times.map(|times| SourceReader::new(relation, decoding, times));
-        if let Some(((column, rules), section)) = event_time {
-            if let (Some(reader), Some(column)) = (&mut reader, column) {
-                reader
-                    .set_event_time(catalog, &column, rules)
-                    .unwrap_or_else(|mistake| {
-                        super::pointer::complain(&section, "column", mistake)
-                    });
-            }
-            section.finish();
-        }
-        if is_kafka.is_some() {
-            section.finish()
+        if let (Some(reader), Some(((Some(column), rules), section))) = (&mut reader, event_time) {
+            reader
+                .set_event_time(catalog, &column, rules)
+                .unwrap_or_else(|mistake| super::pointer::complain(&section, "column", mistake));
         }
         let stand_in = (case.as_mut().zip(reader.as_mut()))
             .map(|(case, reader)| case.inputs.source(&section, reader, catalog.zone()));

@@ -69,8 +69,9 @@ pub(super) fn read<'a>(
         ];
         match section.require("type", "\"file\"").choice("type", &kinds) {
             Some(Kind::Stream) => {
-                if let Some(from) = section.require("from", "\"STREAM\"").text("from") {
-                    section.finish();
+                let from = section.require("from", "\"STREAM\"").text("from");
+                section.finish();
+                if let Some(from) = from {
                     tables.of_streams.push(StreamTable {
                         name,
                         from,
@@ -89,12 +90,11 @@ pub(super) fn read<'a>(
                 None => {}
             },
             Some(kind) => {
-                if let Some((table, loader)) =
-                    super::loaders::read(&section, catalog, kind == Kind::Kafka)
-                {
+                let loaded = super::loaders::read(&section, catalog, kind == Kind::Kafka);
+                section.finish();
+                if let Some((table, loader)) = loaded {
                     catalog.add(name, &table.rows().schema(), Derived::Table(table));
                     tables.loaders.push((name, loader));
-                    section.finish();
                     continue;
                 }
             }

@@ -530,15 +530,12 @@ impl<'a> Section<'a> {
         self.document.lines.get(&self.path).copied()
     }
 
-    /// Forgets the mistakes at `key` and below it.
-    pub fn excuse(&self, key: &str) {
-        let path = join(&self.path, key);
-        let is_within = |at: &String| {
-            at.strip_prefix(&path)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', ' ']))
-        };
-        let mut problems = self.document.problems.borrow_mut();
-        problems.retain(|problem| !problem.key.as_ref().is_some_and(is_within));
+    /// Runs `read`, and forgets the mistakes that it finds.
+    pub fn leniently<T>(&self, read: impl FnOnce() -> T) -> T {
+        let earlier = self.document.problems.take();
+        let result = read();
+        self.document.problems.replace(earlier);
+        result
     }
 }
 

@@ -92,11 +92,32 @@ impl From<DataFusionError> for Mistake {
                 "write it as a join, or move the expression to the SELECT list",
             );
         }
+        if let Some(mistake) = reworded(&message) {
+            return mistake;
+        }
         let (cause, rest) = message
             .split_once('\n')
             .unwrap_or((&message, "docs/job-files.md describes the dialect"));
         Self::new(cause, rest.split_whitespace().collect::<Vec<_>>().join(" "))
     }
+}
+
+/// Plain words for two common mistakes, whose messages from DataFusion are long.
+fn reworded(message: &str) -> Option<Mistake> {
+    let between = |start: &str, end: &str| Some(message.split_once(start)?.1.split_once(end)?.0);
+    if let Some(column) = between("column \"", "\" must appear in the GROUP BY clause") {
+        return Some(Mistake::new(
+            format!("column `{column}` is neither in GROUP BY nor in an aggregate"),
+            "add it to GROUP BY, or use an aggregate such as max(…)",
+        ));
+    }
+    let (name, types) = between("the given name and argument types '", ")'")?.split_once('(')?;
+    let candidates = message.split_once("Candidate functions:")?.1.trim();
+    let candidates: Vec<_> = candidates.lines().map(str::trim).collect();
+    Some(Mistake::new(
+        format!("`{name}` cannot take ({types})"),
+        format!("CAST its arguments to fit {}", candidates.join(" or ")),
+    ))
 }
 
 impl From<ParserError> for Mistake {
@@ -194,6 +215,15 @@ impl Catalog {
 
     pub fn zone(&self) -> &str {
         &self.zone
+    }
+
+    /// The names of all functions, in order.
+    pub fn functions(&self) -> BTreeSet<&str> {
+        let (state, dialect) = (&self.state, ["explode"]);
+        let names = (state.scalar_functions().keys())
+            .chain(state.aggregate_functions().keys())
+            .chain(state.window_functions().keys());
+        names.map(String::as_str).chain(dialect).collect()
     }
 
     /// The fields of [`KAFKA_COLUMNS`].

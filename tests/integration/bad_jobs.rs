@@ -164,7 +164,7 @@ fn neither_validate_nor_a_refused_run_connects() {
 
 #[test]
 fn each_misspelt_name_in_a_query_is_pointed_at_on_its_own_line() {
-    let job = good_job().query("SELECT 'é', itme, countt(*)\nFROM evnts\nGROUP BY itme");
+    let job = good_job().query("SELECT 'é', itme, cuont(*)\nFROM evnts\nGROUP BY itme");
     let line = 1 + job
         .text()
         .lines()
@@ -177,15 +177,15 @@ fn each_misspelt_name_in_a_query_is_pointed_at_on_its_own_line() {
     for (line, sql, mark, right) in [
         (
             line,
-            "select 'é', itme, countt(*)",
+            "select 'é', itme, cuont(*)",
             "            ^^^^",
             "`item`",
         ),
         (
             line,
-            "select 'é', itme, countt(*)",
-            "                  ^^^^^^",
-            "'count'",
+            "select 'é', itme, cuont(*)",
+            "                  ^^^^^",
+            "`count`",
         ),
         (line + 1, "from evnts", "     ^^^^^", "`events`"),
     ] {
@@ -195,8 +195,23 @@ fn each_misspelt_name_in_a_query_is_pointed_at_on_its_own_line() {
 }
 
 #[test]
-fn a_syntax_error_is_pointed_at() {
+fn other_mistakes_in_sql_are_pointed_at() {
     for (key, sql, mark) in [
+        (
+            "streams.results.sql",
+            "SELECT id, amount FROM events GROUP BY id",
+            "           ^^^^^^",
+        ),
+        (
+            "streams.results.sql",
+            "SELECT sum(item) FROM events",
+            "       ^^^",
+        ),
+        (
+            "streams.results.sql",
+            "SELECT colour, weight FROM events",
+            "               ^^^^^^",
+        ),
         ("streams.results.sql", "SELECT id FROM", "              ^"),
         (
             "streams.results.sql",
@@ -212,4 +227,23 @@ fn a_syntax_error_is_pointed_at() {
         let run = Process::spawn(&mut good_job().with(key, sql).command("validate", &[])).finish();
         assert!(run.stderr.contains(&format!("       | {mark}")));
     }
+}
+
+#[test]
+fn one_mistake_in_a_source_or_a_table_hides_no_unknown_key() {
+    let job = good_job()
+        .with("sources.events.columns", "id BIGNT")
+        .with("sources.events.folow", true)
+        .with("sources.events.event_time.dely", "1s")
+        .with(
+            "tables.pages",
+            json!({"type": "file", "path": "absent.csv", "refersh": "1m"}),
+        );
+    let faults = [
+        ("columns", "BIGNT"),
+        ("folow", "folow"),
+        ("dely", "dely"),
+        ("refersh", "refersh"),
+    ];
+    assert_refused(&job, &faults);
 }

@@ -99,13 +99,17 @@ fn a_spreadsheets_csv_gives_its_header_decimal_comma_and_time_format() {
 fn what_could_be_read_two_ways_stays_text() {
     let folder = Folder::with(
         "in.csv",
-        "day,amount\n01/02/2024,\"1,500\"\n01/02/2024,\"1,500\"\n",
+        format!(
+            "day,amount,price\n{}",
+            "01/02/2024,\"1,500\",$5\n".repeat(2)
+        ),
     );
     let (source, rows) = folder.init(&["--file", "in.csv"]);
-    assert_eq!(source["columns"], "day TEXT, amount TEXT");
+    assert_eq!(source["columns"], "day TEXT, amount TEXT, price TEXT");
     assert_eq!(rows.last(), Some(&json!({"day": "01/02/2024", "n": 2})));
     let job = folder.text("job.toml");
     assert!(job.contains("%m/%d/%Y") && job.contains("thousands"));
+    assert!(job.contains("\"price\" is TEXT, though"));
 }
 
 #[test]
@@ -132,12 +136,13 @@ fn sampled_names_stay_text() {
         "n",
         "${HOME}",
         "a\" TEXT, \"b",
-        "'''\n[sinks.x]\n\"",
+        "'''\n[sinks.x]\n\"\"\"",
         "x) FROM events --\\",
         "\u{1b}[2J.größe",
     ];
     for name in names {
-        let record = json!({name: "v", "inner": {format!("{name} ts"): START}});
+        let (time, inner) = (format!("{name} ts"), json!({name: 1}));
+        let record = json!({name: "v", time: START, "inner": inner});
         let (_, rows) = of_file("in.json", &format!("{record}\n{record}\n"));
         let count = if name == "n" { "n_" } else { "n" };
         assert_eq!(

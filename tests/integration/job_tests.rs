@@ -6,6 +6,7 @@ use crate::harness::*;
 const VIEWS: &str = r#"
 [sources.views]
 type = "kafka"
+properties = { "security.protocol" = "sasl_ssl", "sasl.password" = "${NO_SUCH_SECRET}" }
 brokers = "${NO_SUCH_BROKERS}"
 topics = ["page-views"]
 format = "json"
@@ -102,10 +103,13 @@ expect.dead_letters = []"#;
     assert_passes(&(test("0", late) + &test("1", counted) + VIEWS), &[]);
     run("test", &(test("0", counted) + VIEWS), &[]).expect_exit(1);
 
-    let from_a_file = VIEWS.replace("\"kafka\"", "\"file\"").replace(
-        "brokers = \"${NO_SUCH_BROKERS}\"\ntopics = [\"page-views\"]",
-        "path = \"absent\"",
-    );
+    let from_a_file = VIEWS
+        .replace("properties =", "#")
+        .replace("\"kafka\"", "\"file\"")
+        .replace(
+            "brokers = \"${NO_SUCH_BROKERS}\"\ntopics = [\"page-views\"]",
+            "path = \"absent\"",
+        );
     assert_passes(&(test("0", counted) + &from_a_file), &[]);
 }
 
@@ -179,6 +183,7 @@ fn any_format_takes_columns_or_its_own_records() {
             "format = 'regex'\nregex = '(?<n>\\d+) on (?<ts>.*)'",
             "7 on 02.01.2027",
         ),
+        ("format = 'avro'", r#"{"n": 7, "ts": "02.01.2027"}"#),
         ("format = 'json'", r#"{"n": 7, "ts": "02.01.2027"}"#),
     ] {
         let test = |row: &str| {

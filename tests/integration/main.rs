@@ -58,6 +58,7 @@ mod regex_sources;
 mod reports;
 mod restarts;
 mod run_modes;
+mod schema;
 mod sensor_percentiles;
 mod settings;
 mod signals;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{FieldRef, Schema};
 use serde_json::Value;
 
-use super::{excuse_places, rows};
+use super::rows;
 use crate::connectors::table::Table;
 use crate::engine::{DeadLetter, Source};
 use crate::format::{Decoder, Decoding, Dialect, Inference, TimeFormat};
@@ -69,9 +69,10 @@ impl<'a> Inputs<'a> {
         zone: &str,
     ) -> Box<dyn Source> {
         let (name, source) = (reader.name().to_owned(), self.sources);
-        let topic = section.list("topics").into_iter().flatten().next();
-        let is_finite = kind(section) == "file" && section.flag("follow") != Some(true);
-        excuse_places(section);
+        let (topics, follows) =
+            section.leniently(|| (section.list("topics"), section.flag("follow")));
+        let topic = topics.into_iter().flatten().next();
+        let is_finite = kind(section) == "file" && follows != Some(true);
         if let Some((input, (key, rows))) = self.given(&name) {
             reader.decode_with(|decoding, times| {
                 (decoding_of(input, key, rows, decoding), times.or_standard())
@@ -162,8 +163,7 @@ impl<'a> Inputs<'a> {
     ) -> Option<Vec<FieldRef>> {
         let loaded = ["file", "kafka"]
             .contains(&kind)
-            .then(|| loaders::read(section, catalog, kind == "kafka"));
-        excuse_places(section);
+            .then(|| section.leniently(|| loaders::read(section, catalog, kind == "kafka")));
         if let Some((table, _)) = loaded.flatten() {
             return Some(table.rows().schema().fields().to_vec());
         }

@@ -16,17 +16,6 @@ use crate::runtime::{Document, Section};
 use crate::testing::{Arrival, replay};
 use crate::{Error, Result};
 
-/// Keys that say where data lives. A test goes nowhere, so it needs neither their variables nor their files.
-const PLACES: [&str; 7] = [
-    "brokers",
-    "topics",
-    "properties",
-    "registry",
-    "path",
-    "checkpoint",
-    "listen",
-];
-
 /// One of `[[tests]]`, while the job is planned for it.
 pub(super) struct Case<'a> {
     pub inputs: Inputs<'a>,
@@ -47,7 +36,6 @@ impl<'a> Case<'a> {
         self.add_sinks(clock, streams, graph);
         root.has("sinks");
         root.has(DEAD_LETTERS);
-        excuse_places(root);
     }
 }
 
@@ -131,9 +119,4 @@ impl Test {
         }
         Ok(verdict)
     }
-}
-
-/// Takes back the complaints about `section` that a test is not hindered by.
-fn excuse_places(section: &Section<'_>) {
-    PLACES.iter().for_each(|key| section.excuse(key));
 }

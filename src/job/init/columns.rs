@@ -175,8 +175,11 @@ fn nested<'a>(values: &[(usize, &'a Value)], depth: usize) -> Option<Kind<'a>> {
         .iter()
         .map(|(row, value)| Some((*row, value.as_object()?)));
     if let Some(objects) = objects.collect::<Option<Vec<_>>>() {
-        let fields =
-            (count_names(&objects) <= MOST_FIELDS).then(|| of_objects(&objects, depth + 1));
+        // A type is printed and parsed again, which a quote in a field's name does not survive.
+        let is_plain =
+            |(_, object): &(usize, &Object)| object.keys().all(|name| !name.contains('"'));
+        let fits = count_names(&objects) <= MOST_FIELDS && objects.iter().all(is_plain);
+        let fields = fits.then(|| of_objects(&objects, depth + 1));
         return fields.filter(|fields| !fields.is_empty()).map(Kind::Struct);
     }
     let (mut inference, mut items) = (Inference::new(false), Vec::new());
@@ -192,6 +195,26 @@ fn nested<'a>(values: &[(usize, &'a Value)], depth: usize) -> Option<Kind<'a>> {
         items,
         depth + 1,
     ))))
+}
+
+/// Notes the columns that are TEXT though most of their values are amounts, as 9 then sorts after 10.
+pub(super) fn note_numbers_as_text(columns: &mut [Column<'_>], notes: &mut Vec<String>) {
+    each_plain(columns, &[], &mut |path, column| {
+        let is_amount = |(_, value): &&(usize, &Value)| {
+            let text = value
+                .as_str()
+                .map(|text| text.trim_matches(|char: char| !char.is_alphanumeric()));
+            value.is_number() || text.is_some_and(|text| text.parse::<f64>().is_ok())
+        };
+        if column.is("TEXT")
+            && 2 * column.values.iter().filter(is_amount).count() > column.values.len()
+        {
+            notes.push(format!(
+                "{} is TEXT, though most of its values look like numbers. If they are, declare its type.",
+                toml_string(&path.join("."))
+            ));
+        }
+    });
 }
 
 /// Calls `visit` on each plain column outside arrays, with the names that lead to it.

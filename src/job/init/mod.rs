@@ -100,6 +100,9 @@ impl Draft {
             SampledFormat::Text => (None, None),
             _ => times::find(&mut columns, rows.len(), &mut notes),
         };
+        if sample.format != SampledFormat::Text {
+            columns::note_numbers_as_text(&mut columns, &mut notes);
+        }
 
         let mut keys = origin.keys();
         keys.extend(format_keys(&sample, &columns, decimal_comma));
