@@ -88,7 +88,7 @@ class Column:
 
 
 COLUMNS = [
-    Column("memory MiB", "memory", median, 1.05, 1),
+    Column("heap MiB", "memory", median, 1.05, 1),
     Column("disk MiB", "disk", max, 1.2, 0.5),
     Column("descriptors", "descriptors", median, 1, 2),
     Column("keys", "keys", median, 1.05, 0),
@@ -165,6 +165,14 @@ def scrape(address: str) -> dict[str, float]:
     return metrics
 
 
+def heap_bytes(pid: int) -> int:
+    """Leaves out the program's code, which the system may page out, and so hide a leak."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return sum(
+        int(size) << 10 for size in re.findall(r"(?:RssAnon|VmSwap):\s+(\d+)", status)
+    )
+
+
 def disk_bytes(folder: Path) -> int:
     total = 0
     for parent, _, names in os.walk(folder):
@@ -184,8 +192,7 @@ def watch(pid: int, address: str, folder: Path, samples: Samples) -> None:
             metrics = scrape(address)
             if not metrics["healthy"]:
                 sys.exit("the job was unhealthy")
-            pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-            samples.add("memory", pages * os.sysconf("SC_PAGE_SIZE") / MIB)
+            samples.add("memory", heap_bytes(pid) / MIB)
             samples.add("disk", disk_bytes(folder / ".panewise") / MIB)
             samples.add("descriptors", len(os.listdir(f"/proc/{pid}/fd")))
             samples.add("keys", metrics["state_keys"])
