@@ -59,7 +59,7 @@ unpacked=$scratch/panewise-$version
 
 install_and_start_demo path --path "$checkout"
 stop
-install_and_start_demo git --git "file://$checkout" --rev "$(git rev-parse HEAD)" panewise
+install_and_start_demo git --git "file://$checkout" --rev "$(git rev-parse HEAD)"
 stop
 
 # The same versions and profile, so that the dependencies need no new build.

@@ -99,7 +99,7 @@ def prepared(
         if engine.build == "jvm":
             arguments = java(engine, workload)
         elif engine.build == "laminar":
-            arguments = [str(LAMINAR / "release/laminar-peer")]
+            arguments = [str(LAMINAR / "release/examples/laminar-peer")]
         else:
             arguments = own(options, engine, workload, folder)
         yield Command(arguments, variables, folder)

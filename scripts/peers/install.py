@@ -62,6 +62,7 @@ def build_peers(options: Options, build: str) -> None:
             "build",
             "--release",
             "--locked",
+            "--example=laminar-peer",
             f"--target-dir={LAMINAR}",
         ],
     }[build]

@@ -62,7 +62,6 @@ impl<'a> Address<'a> {
     }
 
     /// The URL without its user, password and parameters.
-    #[allow(dead_code)]
     pub fn without_secrets(&self) -> String {
         format!("{}://{}{}", self.scheme, self.hosts, self.path)
     }

@@ -5,11 +5,9 @@ mod certificates;
 mod job;
 mod load;
 mod output_files;
-#[allow(dead_code)]
 mod postgres;
 mod process;
 mod proxy;
-#[allow(dead_code)]
 mod redis;
 pub mod reference;
 mod registry;
