@@ -71,7 +71,7 @@ fn the_page_is_read_only_answers_only_known_hosts_and_holds_no_secret() {
     let job = Job::by_arrival_time(&topic)
         .with(
             "sources.events.properties",
-            json!({"sasl.password": "swordfish"}),
+            json!({"security.protocol": "plaintext", "sasl.password": "swordfish"}),
         )
         .with("allowed_hosts", json!(["jobs.test"]))
         .query("SELECT id FROM events WHERE item <> 'swordfish'")
