@@ -19,7 +19,6 @@ fn a_browser_shows_the_job_and_its_records_as_text() {
     topic.send_records([Record::new(format!("bad {MARKUP}"))]);
     let mut process = job.start();
     let page = StatusPage::of(&mut process);
-    page.wait_for_finding("has been silent");
     poll_until("a result, a dead letter and a chart", || {
         let json = page.json();
         let latency = &json["history"]
@@ -35,6 +34,8 @@ fn a_browser_shows_the_job_and_its_records_as_text() {
         .iter()
         .all(|it| !it.is_null())
     });
+    // A result means that both partitions were read, so no record can end this silence.
+    page.wait_for_finding("has been silent");
 
     let (mut markup, mut complaints) = Default::default();
     // On a loaded machine the server may give up on the browser's first request.
