@@ -191,6 +191,9 @@ fn a_user_needs_only_the_rights_that_the_mode_uses() {
     database.execute(&format!("GRANT INSERT ON t TO \"{user}\""));
     job.drain();
     assert_same_rows(&database.rows("t"), &[item(1, "a")]);
+    // A session outlives its job, and drops its own temporary objects as it ends.
+    let sessions = format!("pg_stat_activity WHERE usename = '{user}'");
+    poll_until("the sessions to end", || database.count(&sessions) == 0);
     database.execute(&format!("DROP OWNED BY \"{user}\"; DROP ROLE \"{user}\""));
 }
 

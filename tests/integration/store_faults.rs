@@ -194,6 +194,9 @@ fn check_lost_steps(store: &impl Store, save: impl Fn(), roll_back: impl Fn()) {
     for first in [10, 20, 30] {
         feed(&job, &mut process, store, first..first + 10);
     }
+    // Redis may answer the test before the job. One more round trip, and the job has its reply,
+    // without which it would send the steps again at once.
+    assert_same_rows(&store.stored(), &numbers(0..40));
     roll_back();
     assert_same_rows(&store.stored(), &numbers(0..10));
     // So few steps cause no snapshot, so the journal still has them.

@@ -8,7 +8,7 @@ use tokio::runtime::Runtime;
 use tokio_postgres::{Client, NoTls};
 
 use super::broker::free_port;
-use super::{Certificates, Identity, random_letters};
+use super::{Certificates, Identity, poll_until, random_letters};
 
 const STORES_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/stores.sh");
 
@@ -88,6 +88,12 @@ impl Database {
         self.with_client(sql, async |client| client.batch_execute(sql).await);
     }
 
+    fn accepts(&self, sql: &str) -> bool {
+        self.with_client(sql, async |client| {
+            Ok(client.batch_execute(sql).await.is_ok())
+        })
+    }
+
     /// Each row as a JSON object, with times as the other sinks write them.
     #[track_caller]
     pub fn query(&self, sql: &str) -> Vec<Value> {
@@ -124,7 +130,9 @@ impl Drop for Database {
     fn drop(&mut self) {
         if let Some((name, owner)) = self.owner.take().filter(|_| !std::thread::panicking()) {
             *self.client.get_mut() = None;
-            owner.execute(&format!("DROP DATABASE {name} WITH (FORCE)"));
+            // The server gives sessions only five seconds to end, which a slow disk may exceed.
+            let sql = format!("DROP DATABASE {name} WITH (FORCE)");
+            poll_until("the database to go", || owner.accepts(&sql));
         }
     }
 }
