@@ -15,6 +15,7 @@ const MEMORY_LIMIT: usize = 4 << 30;
 async fn run() -> Result<(), Box<dyn Error>> {
     let mut checkpoint = LaminarConfig::default().checkpoint.unwrap_or_default();
     checkpoint.interval_ms = Some(var("CHECKPOINT_MS")?.parse()?);
+    checkpoint.max_node_data_bytes = Some(MEMORY_LIMIT as u64);
     let builder = LaminarDB::builder()
         .storage_dir("checkpoints")
         .checkpoint(checkpoint)
