@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -51,16 +52,30 @@ def own(
     return [str(executable(options, "panewise")), "run", "job.toml", *mode]
 
 
+def sql_template(engine: Engine, workload: Workload) -> str:
+    """The engine's job, with its settings for the kind of run."""
+    settings = tomllib.loads((JOBS / engine.name / "settings.toml").read_text())
+    kind, job = (
+        ("latency", "ads") if workload is LATENCY else ("throughput", workload.job)
+    )
+
+    def pairs(part: str) -> list[str]:
+        chosen = settings["always"].get(part, {}) | settings[kind].get(part, {})
+        return [f"'{key}' = '{value}'" for key, value in chosen.items()]
+
+    statements = Template(
+        (JOBS / engine.name / f"{job}.sql").read_text()
+    ).safe_substitute(SOURCE=", ".join(pairs("source")), SINK=", ".join(pairs("sink")))
+    return "".join(f"SET {pair};\n" for pair in pairs("job")) + statements
+
+
 def write_sql(
     engine: Engine, workload: Workload, folder: Path, variables: dict[str, str]
 ) -> None:
-    files = [JOBS / engine.name / f"{name}.sql" for name in ("shared", workload.job)]
     rows = [
         row.split(",") for row in (folder / "campaigns.csv").read_text().split()[1:]
     ]
-    sql = Template(
-        "\n".join(file.read_text() for file in files if file.exists())
-    ).substitute(
+    sql = Template(sql_template(engine, workload)).substitute(
         variables,
         FOLDER=folder,
         CORES=len(os.sched_getaffinity(0)),

@@ -2,27 +2,9 @@ CREATE TABLE ads (
   ad_id BIGINT, event_type STRING, cost BIGINT, ts BIGINT,
   event_time AS TO_TIMESTAMP_LTZ(ts, 3),
   WATERMARK FOR event_time AS event_time - INTERVAL '0.001' SECOND
-) WITH (
-  'connector' = 'kafka',
-  'topic' = '${TOPIC}',
-  'properties.bootstrap.servers' = '${BROKERS}',
-  'properties.group.id' = '${RESULTS}',
-  'scan.startup.mode' = 'earliest-offset',
-  'properties.max.poll.records' = '10000',
-  'properties.receive.buffer.bytes' = '1048576',
-  'scan.watermark.alignment.group' = 'all',
-  'scan.watermark.alignment.max-drift' = '5 s',
-  'scan.watermark.alignment.update-interval' = '50 ms',
-  'format' = 'json'
-);
+) WITH (${SOURCE}, 'format' = 'json');
 
-CREATE TABLE results (`until` TIMESTAMP(3), campaign BIGINT, n BIGINT, cost BIGINT) WITH (
-  'connector' = 'kafka',
-  'topic' = '${RESULTS}',
-  'properties.bootstrap.servers' = '${BROKERS}',
-  'properties.batch.size' = '262144',
-  'format' = 'json'
-);
+CREATE TABLE results (`until` TIMESTAMP(3), campaign BIGINT, n BIGINT, cost BIGINT) WITH (${SINK});
 
 CREATE VIEW ad_views AS
 SELECT campaign_of(ad_id) AS campaign, cost, event_time FROM ads WHERE event_type = 'view';

@@ -2,27 +2,9 @@ CREATE TABLE bids (
   auction BIGINT, price BIGINT, ts BIGINT,
   event_time AS TO_TIMESTAMP_LTZ(ts, 3),
   WATERMARK FOR event_time AS event_time - INTERVAL '0.001' SECOND
-) WITH (
-  'connector' = 'kafka',
-  'topic' = '${TOPIC}',
-  'properties.bootstrap.servers' = '${BROKERS}',
-  'properties.group.id' = '${RESULTS}',
-  'scan.startup.mode' = 'earliest-offset',
-  'properties.max.poll.records' = '10000',
-  'properties.receive.buffer.bytes' = '1048576',
-  'scan.watermark.alignment.group' = 'all',
-  'scan.watermark.alignment.max-drift' = '5 s',
-  'scan.watermark.alignment.update-interval' = '50 ms',
-  'format' = 'json'
-);
+) WITH (${SOURCE}, 'format' = 'json');
 
-CREATE TABLE results (`until` TIMESTAMP(3), auction BIGINT, n BIGINT, price BIGINT) WITH (
-  'connector' = 'kafka',
-  'topic' = '${RESULTS}',
-  'properties.bootstrap.servers' = '${BROKERS}',
-  'properties.batch.size' = '262144',
-  'format' = 'json'
-);
+CREATE TABLE results (`until` TIMESTAMP(3), auction BIGINT, n BIGINT, price BIGINT) WITH (${SINK});
 
 CREATE VIEW totals AS
 SELECT window_start, window_end, auction, COUNT(*) AS n, MAX(price) AS price

@@ -1,14 +1,7 @@
 CREATE SOURCE ads (
   ad_id BIGINT, event_type VARCHAR, cost BIGINT, ts TIMESTAMP NOT NULL,
   WATERMARK FOR ts AS ts - INTERVAL '0' SECOND
-) FROM KAFKA (
-  'bootstrap.servers' = '${BROKERS}', 'topic' = '${TOPIC}', 'group.id' = '${RESULTS}',
-  'startup.mode' = 'earliest', 'latency.profile' = 'throughput',
--- A full channel pauses the consumer, which drops what it has fetched. Small fetches keep that
--- cheap, and keep the partitions in step.
-  'reader.channel.capacity' = '200000', 'max.partition.fetch.bytes' = '131072',
-  'queued.max.messages.kbytes' = '2048', 'kafka.fetch.queue.backoff.ms' = '5'
-) FORMAT JSON;
+) FROM KAFKA (${SOURCE}) FORMAT JSON;
 
 -- With checkpoints on, a table can only be loaded from a database or a lake. DataFusion turns
 -- this CASE into a hash table.
@@ -25,7 +18,4 @@ GROUP BY campaign,
   hop_end(ts, INTERVAL '${SLIDE_MS}' MILLISECOND, INTERVAL '${WINDOW_MS}' MILLISECOND)
 EMIT ON WINDOW CLOSE;
 
-CREATE SINK results FROM totals INTO KAFKA (
-  'bootstrap.servers' = '${BROKERS}', 'topic' = '${RESULTS}',
-  'latency.profile' = 'throughput', 'linger.ms' = '1', 'compression.type' = 'none'
-) FORMAT JSON;
+CREATE SINK results FROM totals INTO KAFKA (${SINK}) FORMAT JSON;

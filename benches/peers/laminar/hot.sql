@@ -1,14 +1,7 @@
 CREATE SOURCE bids (
   auction BIGINT, price BIGINT, ts TIMESTAMP NOT NULL,
   WATERMARK FOR ts AS ts - INTERVAL '0' SECOND
-) FROM KAFKA (
-  'bootstrap.servers' = '${BROKERS}', 'topic' = '${TOPIC}', 'group.id' = '${RESULTS}',
-  'startup.mode' = 'earliest', 'latency.profile' = 'throughput',
--- A full channel pauses the consumer, which drops what it has fetched. Small fetches keep that
--- cheap, and keep the partitions in step.
-  'reader.channel.capacity' = '200000', 'max.partition.fetch.bytes' = '131072',
-  'queued.max.messages.kbytes' = '2048', 'kafka.fetch.queue.backoff.ms' = '5'
-) FORMAT JSON;
+) FROM KAFKA (${SOURCE}) FORMAT JSON;
 
 CREATE STREAM auctions AS
 SELECT hop_end(ts, INTERVAL '${SLIDE_MS}' MILLISECOND, INTERVAL '${WINDOW_MS}' MILLISECOND) AS until,
@@ -25,7 +18,4 @@ FROM (SELECT *, row_number() OVER (PARTITION BY until ORDER BY n DESC, auction) 
 -- Written as `place <= 10`, it would keep ten rows of all the windows that close together.
 WHERE place BETWEEN 1 AND 10;
 
-CREATE SINK results FROM totals INTO KAFKA (
-  'bootstrap.servers' = '${BROKERS}', 'topic' = '${RESULTS}',
-  'latency.profile' = 'throughput', 'linger.ms' = '1', 'compression.type' = 'none'
-) FORMAT JSON;
+CREATE SINK results FROM totals INTO KAFKA (${SINK}) FORMAT JSON;
