@@ -52,6 +52,20 @@ install_python_linters() {
     "$folder/bin/pip" install --quiet --disable-pip-version-check 'mypy~=2.5.0' 'ruff~=0.17.8'
 }
 
+# The S3 server of the tests. Debian has no package of it.
+install_seaweedfs() {
+    local folder=${XDG_CACHE_HOME:-$HOME/.cache}/panewise/seaweedfs
+    if [[ -x $folder/bin/weed ]]; then return; fi
+    if has micromamba; then
+        rm -rf "$folder"
+        micromamba create --quiet --yes --prefix "$folder" --override-channels \
+            --channel conda-forge 'seaweedfs=4.18' >&2
+    elif ! has weed; then
+        echo "Install micromamba, or put the weed of SeaweedFS 4.18 on PATH, then run this again." >&2
+        exit 1
+    fi
+}
+
 if ! has cargo; then
     echo "Rust is missing. Install it with rustup, then run this again." >&2
     exit 1
@@ -80,4 +94,5 @@ if [[ ${1:-} == --lint ]]; then
 fi
 
 if ((${#missing[@]} > 0)); then install_packages "${missing[@]}"; fi
+install_seaweedfs
 if [[ ${1:-} == --lint ]]; then install_python_linters; fi

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs every test, those on real Kafka, PostgreSQL and Redis servers too. Arguments go to `cargo test`.
+# Runs every test, those on real Kafka, PostgreSQL, Redis and S3 servers too. Arguments go to `cargo test`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -18,6 +18,8 @@ pub enum Error {
     Failed(String),
     /// A broker or a store cannot be reached. Connectors return this to be tried again later.
     Outage(String),
+    /// Another process has taken over the checkpoint, and goes on from it.
+    Fenced(String),
 }
 
 impl Error {
@@ -40,7 +42,15 @@ impl Error {
         match self {
             Self::Failed(cause) => Self::Failed(format!("{place}: {cause}")),
             Self::Outage(cause) => Self::Outage(format!("{place}: {cause}")),
-            invalid @ Self::Invalid(_) => invalid,
+            other @ (Self::Invalid(_) | Self::Fenced(_)) => other,
+        }
+    }
+
+    /// Adds the way forward to a failure. The other kinds need none.
+    pub(crate) fn advise(self, advice: impl fmt::Display) -> Self {
+        match self {
+            Self::Failed(cause) => Self::Failed(format!("{cause}. {advice}")),
+            other => other,
         }
     }
 
@@ -56,7 +66,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Failed(cause) | Self::Outage(cause) => f.write_str(cause),
+            Self::Failed(cause) | Self::Outage(cause) | Self::Fenced(cause) => f.write_str(cause),
             Self::Invalid(problems) => {
                 let lines: Vec<_> = problems.iter().map(Problem::to_string).collect();
                 f.write_str(&lines.join("\n"))

@@ -44,6 +44,7 @@
 //! - `sql` (default): job files and the binary. Without it, DataFusion is not built.
 //! - `mimalloc` (default): replaces C's `malloc`, which halves the cost of consuming from Kafka.
 //!   A program may still declare a global allocator of its own.
+//! - `s3` (default): checkpoints at `s3://bucket/prefix`.
 
 mod checkpoint;
 #[cfg(feature = "sql")]

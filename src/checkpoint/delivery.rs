@@ -19,12 +19,15 @@ const STEP_OVERHEAD_BYTES: u64 = 1 << 10;
 
 impl Journal {
     pub fn sink_opening(&mut self, job: &str, sink: usize) -> SinkOpening {
+        let epoch = self.store.epoch();
         let record = self.sink(sink);
         SinkOpening {
             job: job.to_owned(),
             name: record.name.clone(),
             life: record.life,
             passed: record.passed,
+            epoch,
+            prepared_in: record.prepared_in,
         }
     }
 
@@ -137,7 +140,8 @@ impl Delivery {
             }
             if self.sink.prepare(closing && pending.is_empty())? {
                 let mut journal = checkpoint.journal.lock();
-                journal.sink(self.index).passed = taken;
+                let record = journal.sink(self.index);
+                (record.passed, record.prepared_in) = (taken, checkpoint.store.epoch());
                 journal.append_note(Vec::new())?;
                 drop(journal);
                 self.sink.publish()?;
@@ -146,10 +150,16 @@ impl Delivery {
             self.taken = Some(taken);
             Ok(!pending.is_empty())
         })
-        .map_err(|error| error.within(format!("sink `{name}`")))
+        .or_else(|error| {
+            // The sink may have moved on under a new owner.
+            checkpoint.store.check_owner()?;
+            Err(error.within(format!("sink `{name}`")))
+        })
     }
 
     fn reopen(&mut self, checkpoint: &Checkpoint) -> Result<u64> {
+        // Opening a sink disturbs any other writer of it.
+        checkpoint.store.check_owner()?;
         let opening = checkpoint
             .journal
             .lock()
@@ -169,10 +179,10 @@ impl Delivery {
         let (mut pending, mut size) = (Vec::new(), 0);
         for (sequence, location) in journal.outputs_after(self.index, taken) {
             let rejected = record.rejected.get(&sequence).cloned().unwrap_or_default();
-            let way_forward = |error| {
-                Error::Failed(format!(
-                    "{error}. Restore it from a copy, or run with --reset {} to drop the output \
-                     that waits for this sink",
+            let way_forward = |error: Error| {
+                error.advise(format!(
+                    "Restore it from a copy, or run with --reset {} to drop the output that \
+                     waits for this sink",
                     self.name
                 ))
             };

@@ -183,6 +183,7 @@ fn match_sinks(
                 encoding,
                 life,
                 passed: 0,
+                prepared_in: 0,
                 trimmed: 0,
                 rejected,
             };

@@ -57,6 +57,9 @@ pub(super) struct SinkRecord {
     pub life: u64,
     /// The last step that the sink is known to have.
     pub passed: u64,
+    /// The epoch in which it last prepared output that then passed.
+    #[serde(default)]
+    pub prepared_in: u64,
     /// The last step whose output for it is gone from the journal.
     pub trimmed: u64,
     /// The messages that it refused and that became dead letters, by step and index.

@@ -136,7 +136,7 @@ impl Journal {
     }
 
     /// Writes an entry that lists all that is alive, and returns the files that can now go.
-    pub fn append_snapshot(&mut self) -> Result<Vec<FileId>> {
+    pub fn append_snapshot(&mut self) -> Result<Vec<String>> {
         self.trim_outputs();
         let segments = self
             .state
@@ -156,7 +156,7 @@ impl Journal {
         let unused = self
             .files
             .extract_if(.., |file, _| !used.contains_key(file));
-        let unused = unused.map(|(file, _)| file).collect();
+        let unused = unused.map(|(file, _)| file.name()).collect();
         self.put(Draft::new(FileId::Entry(self.sequence + 1)), entry)?;
         self.append_padding()?;
         Ok(unused)
@@ -235,7 +235,7 @@ mod tests {
         let cause = journal.append_padding().unwrap_err();
         assert!(cause.to_string().contains(&obstacle));
 
-        store.delete(&obstacle).unwrap();
+        store.delete(&[obstacle]).unwrap();
         assert_eq!(journal.append_padding(), Err(cause));
         assert_eq!(store.list().unwrap(), []);
     }

@@ -9,8 +9,8 @@ use super::Store;
 use super::edits::stream_of;
 use super::journal::Journal;
 use super::recovery::read_since_snapshot;
-use crate::Result;
 use crate::time::{DAWN, NEVER, Time, rfc3339};
+use crate::{Error, Result};
 
 /// A running job deletes files as they are read. Each time takes a snapshot, so this many never do.
 const MOST_ATTEMPTS: usize = 100;
@@ -65,8 +65,9 @@ impl Overview {
         for _ in 1..MOST_ATTEMPTS {
             let (before, overview) = (list(), Self::read_once(store));
             let is_sound = overview.as_ref().is_ok_and(|found| found.damage.is_none());
+            let is_outage = matches!(overview, Err(Error::Outage(_)));
             // Damage is real only if no file came or went meanwhile.
-            if is_sound || (before.is_ok() && before == list()) {
+            if is_sound || is_outage || (before.is_ok() && before == list()) {
                 return overview;
             }
         }

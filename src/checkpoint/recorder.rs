@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::Store;
 use super::journal::Journal;
 use crate::engine::{DEAD_LETTERS, DeadLetter, Encoding, Output, Plan, Report, Step};
 use crate::format::encode_values;
@@ -14,6 +15,8 @@ use crate::{Error, Result};
 
 /// The log quotes a dead letter at most this often.
 const QUOTE_EVERY: Duration = Duration::from_secs(10);
+/// The journal is locked while it writes, which lasts as long as an outage of its store.
+const REPORT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Takes the output of sinks that store nothing, by sink.
 pub(crate) type Console = Box<dyn Fn(&[(usize, Output)]) -> Result<()> + Send + Sync>;
@@ -22,6 +25,8 @@ pub(crate) type Console = Box<dyn Fn(&[(usize, Output)]) -> Result<()> + Send + 
 pub(crate) struct Checkpoint {
     pub(super) plan: Arc<Plan>,
     pub(super) journal: Mutex<Journal>,
+    /// The journal's, within reach while that is locked.
+    pub(super) store: Arc<dyn Store>,
     /// Held from the start of a snapshot to its end.
     pub(super) snapshotting: Mutex<()>,
     console: Console,
@@ -56,6 +61,7 @@ impl Checkpoint {
             stores: sinks.iter().map(Option::is_some).collect(),
             dead_letters: (sinks.len() - 1, encoding),
             metrics,
+            store: journal.store.clone(),
             journal: Mutex::new(journal),
             snapshotting: Mutex::new(()),
             last_quote: Mutex::new(None),
@@ -152,21 +158,16 @@ impl Checkpoint {
             .collect()
     }
 
-    /// The sinks that lack output, and how many steps of it.
-    pub fn uncommitted(&self) -> Vec<(String, usize)> {
-        let journal = self.journal.lock();
+    /// The sinks that lack output, and how many steps of it. Gives `None` if the journal is stuck.
+    pub fn uncommitted(&self) -> Option<Vec<(String, usize)>> {
+        let journal = self.journal.try_lock_for(REPORT_PATIENCE)?;
         let lacking = |(sink, record): (usize, &Option<super::entry::SinkRecord>)| {
             let record = record.as_ref()?;
             let steps = journal.outputs_after(sink, record.passed).count();
             (steps > 0).then(|| (record.name.clone(), steps))
         };
-        journal
-            .summary
-            .sinks
-            .iter()
-            .enumerate()
-            .filter_map(lacking)
-            .collect()
+        let sinks = journal.summary.sinks.iter().enumerate();
+        Some(sinks.filter_map(lacking).collect())
     }
 
     /// Ends a run whose sinks have everything.
@@ -177,6 +178,7 @@ impl Checkpoint {
 
     /// Stops all writing, and lets another run have the checkpoint.
     pub fn release(&self) {
+        self.store.stop_waiting();
         let _snapshotting = self.snapshotting.lock();
         let mut journal = self.journal.lock();
         journal.sealed = Some(Error::failed("the journal is closed"));

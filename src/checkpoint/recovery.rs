@@ -137,24 +137,22 @@ impl Recovery {
             };
             let now = jiff::Timestamp::now().as_nanosecond();
             store.put_if_absent(&format!("{}.damaged-{now}", file.name()), bytes)?;
-            store.delete(&file.name())?;
+            store.delete(&[file.name()])?;
             tracing::warn!(
                 "{damage}. No sink has its output, so it is set aside and its step is run again"
             );
         }
         let unused = self.journal.append_snapshot()?;
-        unused
-            .iter()
-            .try_for_each(|file| self.journal.store.delete(&file.name()))?;
+        self.journal.store.delete(&unused)?;
         Ok(Checkpoint::new(self.plan, self.journal, console, metrics))
     }
 }
 
 fn with_way_forward(error: Error) -> Error {
-    Error::Failed(format!(
-        "the checkpoint cannot be read: {error}. Restore it from a copy, or run with --fresh to \
-         set it aside and start over, which may repeat output"
-    ))
+    error.within("the checkpoint cannot be read").advise(
+        "Restore it from a copy, or run with --fresh to set it aside and start over, which may \
+         repeat output",
+    )
 }
 
 /// The entries to apply to the empty `journal`, from the newest back to the last snapshot, and what
@@ -188,14 +186,14 @@ pub(super) fn read_since_snapshot(journal: &mut Journal) -> Result<(Vec<Entry>, 
                     return Ok((entries, passed_over));
                 }
             }
-            Err(damage) if sequence == newest => passed_over = Some(damage),
+            Err(damage @ Error::Failed(_)) if sequence == newest => passed_over = Some(damage),
             Ok(Err(error)) | Err(error) => return Err(error),
         }
     }
     Err(passed_over.unwrap_or_else(|| damaged(&*store, FileId::Entry(1), "it is no snapshot")))
 }
 
-/// The outer error is damage. The inner one is a sound entry that this build cannot read.
+/// An outer failure is damage. The inner one is a sound entry that this build cannot read.
 fn read_entry(journal: &Journal, sequence: u64, check_pieces: bool) -> Result<Result<Entry>> {
     let (store, file) = (&*journal.store, FileId::Entry(sequence));
     let size = *journal

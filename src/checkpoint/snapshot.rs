@@ -115,9 +115,7 @@ impl Checkpoint {
                 .for_each(|(to, done)| relocate(&mut journal, done, to));
             journal.append_snapshot()?
         };
-        unused
-            .iter()
-            .try_for_each(|file| store.delete(&file.name()))
+        store.delete(&unused)
     }
 
     fn join(&self, owner: &Owner, mut pieces: Vec<Bytes>) -> Result<Bytes> {

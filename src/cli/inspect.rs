@@ -1,15 +1,18 @@
 //! `panewise inspect`.
 
-use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use clap::Args;
 
 use super::table::Table;
 use super::{JobFile, print};
-use crate::checkpoint::{ObjectJournalStore, Overview, Store};
+use crate::checkpoint::Overview;
 use crate::job::Job;
 use crate::{Error, Result};
+
+/// A job waits out an outage of its store, but whoever asks a question wants an answer.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub(super) struct Inspect {
@@ -25,22 +28,21 @@ impl Inspect {
         let document = self.file.document()?;
         let settings = Job::settings(&document.root(), &self.file.stem());
         document.finish()?;
-        let Some(folder) = settings.checkpoint else {
+        let Some(location) = settings.location()? else {
             return Err(Error::invalid(
                 "the job keeps no checkpoint",
                 "remove checkpoint = false",
             ));
         };
-        let store: Arc<dyn Store> = Arc::new(ObjectJournalStore::for_reading(&folder)?);
-        let overview = Overview::read(&store)?;
+        let began = Instant::now();
+        let overview = location.interruptibly(
+            || began.elapsed() > OUTAGE_PATIENCE,
+            || Overview::read(&location.watch_journal()?),
+        )?;
         if self.json {
             return print(serde_json::to_string(&overview).map_err(Error::failed)? + "\n");
         }
-        print(format!(
-            "checkpoint {}: {}",
-            folder.display(),
-            describe(&overview)?
-        ))
+        print(format!("checkpoint {location}: {}", describe(&overview)?))
     }
 }
 

@@ -7,6 +7,7 @@ mod kafka;
 pub(crate) mod postgres;
 pub(crate) mod redis;
 mod registry;
+pub(crate) mod retry;
 #[cfg(feature = "sql")]
 mod scan;
 pub(crate) mod store;

@@ -89,6 +89,11 @@ pub struct SinkOpening {
     pub life: u64,
     /// The last step that the journal knows to have passed. The sink may be further.
     pub passed: u64,
+    /// Where processes take a checkpoint from each other, as in S3, this is larger for each. One
+    /// with a smaller epoch may still be at work. Under a lock it is 0.
+    pub epoch: u64,
+    /// The epoch whose [`Sink::prepare`] the journal noted last. No other's is to be published.
+    pub prepared_in: u64,
 }
 
 /// Names one step of one checkpoint.

@@ -199,10 +199,11 @@ impl Clock {
     }
 
     fn unfinished(&self, why: &str) -> Error {
-        let sinks = self.wiring.checkpoint.uncommitted().into_iter();
-        let mut left: Vec<_> = sinks
-            .map(|(sink, steps)| format!("{steps} steps of output for sink `{sink}`"))
-            .collect();
+        let lacking = |(sink, steps)| format!("{steps} steps of output for sink `{sink}`");
+        let mut left = match self.wiring.checkpoint.uncommitted() {
+            Some(sinks) => sinks.into_iter().map(lacking).collect(),
+            None => vec!["a write to the checkpoint, and any output behind it".to_owned()],
+        };
         if self.is_stepping {
             left.push("the records of the last step".to_owned());
         }

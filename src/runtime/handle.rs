@@ -193,33 +193,38 @@ impl Runner {
         Ok(())
     }
 
-    /// Gives `None` if the job was stopped while it waited for a broker.
+    /// Gives `None` if the job was stopped while it waited for a broker or a store.
     fn launch(&mut self, graph: Graph) -> Result<Option<Launched>> {
         let settings = &self.settings;
-        let store = match &settings.checkpoint {
-            Some(folder) => ObjectJournalStore::in_folder(folder, settings.fresh)?,
-            None => ObjectJournalStore::in_memory(),
-        };
-        let (mut retry, mut was_stopped) = (Retry::default(), false);
+        let is_stopped = || !self.stop_requests.is_empty();
+        let mut retry = Retry::default();
         let mut wait_out = |error: Error| {
             self.status.launch.note_outage(Some(&error));
             let until = Instant::now() + retry.after(error.clone())?;
-            while !was_stopped && Instant::now() < until {
+            while !is_stopped() && Instant::now() < until {
                 std::thread::sleep(Duration::from_millis(20));
-                was_stopped = !self.stop_requests.is_empty();
             }
-            if was_stopped { Err(error) } else { Ok(()) }
+            if is_stopped() { Err(error) } else { Ok(()) }
         };
-        let launch = Launch {
-            graph,
-            settings,
-            store: Arc::new(store),
-            console: standard_output(self.stops.clone(), settings.checkpoint.is_some()),
-            new_life: &mut || fastrand::u64(..),
-            wait_out: &mut wait_out,
+        let launch = |store| {
+            let launch = Launch {
+                graph,
+                settings,
+                store,
+                console: standard_output(self.stops.clone(), settings.checkpoint.is_some()),
+                new_life: &mut || fastrand::u64(..),
+                wait_out: &mut wait_out,
+            };
+            launch.run()
         };
-        match launch.run() {
-            Err(_) if was_stopped => Ok(None),
+        let launched = match settings.location()? {
+            Some(location) => {
+                location.interruptibly(is_stopped, || launch(location.own_journal(settings.fresh)?))
+            }
+            None => launch(Arc::new(ObjectJournalStore::in_memory())),
+        };
+        match launched {
+            Err(Error::Outage(_)) if is_stopped() => Ok(None),
             launched => launched.map(Some),
         }
     }

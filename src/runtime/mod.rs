@@ -17,7 +17,6 @@ mod journal;
 mod launch;
 mod logging;
 mod partition;
-mod retry;
 mod settings;
 mod sink;
 mod source;
@@ -25,6 +24,8 @@ mod throttle;
 mod window;
 mod wiring;
 mod worker;
+
+use crate::connectors::retry;
 
 #[cfg(feature = "sql")]
 pub(crate) use document::{Document, Section, did_you_mean, read_text, suggest};

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::LogFormat;
 use super::document::{Document, Section};
 use crate::Result;
+use crate::checkpoint::Location;
 use crate::connectors::{FileFormat, FileSink};
 use crate::engine::{DEAD_LETTERS, Sink};
 use crate::state::KEY_GROUPS;
@@ -45,7 +46,8 @@ pub struct Settings {
     pub parallelism: usize,
     /// How often the log gives rates, lag and latencies.
     pub report_interval: Duration,
-    /// The folder of the checkpoint. `None` turns it off.
+    /// The folder of the checkpoint, or its `s3://bucket/prefix`, for which `AWS_*` variables give
+    /// the keys and the server. `None` turns it off.
     pub checkpoint: Option<PathBuf>,
     /// The folder for dead letters, unless they have a sink of their own.
     pub dead_letters: PathBuf,
@@ -141,16 +143,15 @@ impl Settings {
             .host_names("allowed_hosts")
             .unwrap_or(self.allowed_hosts);
         self.stalled_after = root.interval("stalled_after").unwrap_or(self.stalled_after);
-        let checkpoint = root.parse("checkpoint", "give a folder, or false", |text| match text {
+        let hint = "give a folder, \"s3://bucket/prefix\", or false";
+        let checkpoint = root.parse("checkpoint", hint, |text| match text {
             "false" => Ok(None),
             "true" => Ok(Some(home)),
             "" => Err("the path is empty".to_owned()),
-            _ => match text.split_once("://") {
-                None => Ok(Some(root.folder().join(text))),
-                Some(("file", path)) => Ok(Some(path.into())),
-                Some((scheme, _)) => {
-                    Err(format!("a checkpoint on {scheme}:// is not supported yet"))
-                }
+            _ => match Location::parse(text.as_ref()).map_err(|cause| cause.to_string())? {
+                Location::Folder(folder) => Ok(Some(root.folder().join(folder))),
+                #[cfg(feature = "s3")]
+                Location::S3(_) => Ok(Some(text.into())),
             },
         });
         self.checkpoint = checkpoint.unwrap_or(self.checkpoint);
@@ -161,6 +162,7 @@ impl Settings {
     pub(crate) fn check(&self) -> Result<(), String> {
         check_job_name(&self.name)?;
         check_parallelism(self.parallelism)?;
+        self.location().map_err(|cause| cause.to_string())?;
         let is_whole = self.batch_interval.subsec_nanos().is_multiple_of(1_000_000);
         if self.batch_interval.is_zero() || !is_whole || self.report_interval.is_zero() {
             return Err(
@@ -168,6 +170,11 @@ impl Settings {
             );
         }
         Ok(())
+    }
+
+    /// Where the checkpoint is, if there is one. Each call makes a client of its own.
+    pub(crate) fn location(&self) -> Result<Option<Location>> {
+        self.checkpoint.as_deref().map(Location::parse).transpose()
     }
 
     pub(crate) fn default_dead_letters(&self) -> Box<dyn Sink> {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::fate::{Fate, Incident, Sabotage};
-use crate::checkpoint::Store;
+use crate::checkpoint::{Store, StoreError};
 use crate::{Error, Result};
 
 pub(super) struct Disk {
@@ -100,11 +100,11 @@ impl Disk {
 }
 
 impl Store for Disk {
-    fn put_if_absent(&self, name: &str, parts: Vec<Bytes>) -> Result<()> {
+    fn put_if_absent(&self, name: &str, parts: Vec<Bytes>) -> Result<(), StoreError> {
         self.fate.crash_point()?;
         let mut folder = self.folder.lock();
         if folder.files.contains_key(name) {
-            return Err(Error::Failed(format!("{name} exists")));
+            return Err(StoreError::Exists(name.to_owned()));
         }
         let content = Some(parts.concat().into());
         if self.fate.sabotage == Some(Sabotage::DiskAcknowledgesBeforeSync) {
@@ -118,12 +118,17 @@ impl Store for Disk {
         Ok(())
     }
 
-    fn get(&self, name: &str, range: Range<u64>) -> Result<Bytes> {
-        let folder = self.folder.lock();
-        let file = folder.files.get(name);
-        file.filter(|file| range.end <= file.len() as u64)
-            .map(|file| file.slice(range.start as usize..range.end as usize))
-            .ok_or_else(|| Error::Failed(format!("{name} has no bytes {range:?}")))
+    fn get(&self, name: &str, range: Range<u64>) -> Result<Bytes, StoreError> {
+        let file = self.get_all(name)?;
+        if range.end > file.len() as u64 {
+            return Err(Error::Failed(format!("{name} has no bytes {range:?}")).into());
+        }
+        Ok(file.slice(range.start as usize..range.end as usize))
+    }
+
+    fn get_all(&self, name: &str) -> Result<Bytes, StoreError> {
+        let file = self.folder.lock().files.get(name).cloned();
+        file.ok_or_else(|| StoreError::NotFound(name.to_owned()))
     }
 
     fn list(&self) -> Result<Vec<(String, u64)>> {
@@ -134,12 +139,14 @@ impl Store for Disk {
             .collect())
     }
 
-    fn delete(&self, name: &str) -> Result<()> {
-        // Deletes are many, and would otherwise draw most crashes to themselves.
-        if self.fate.one_in(4) {
-            self.fate.crash_point()?;
+    fn delete(&self, names: &[String]) -> Result<()> {
+        for name in names {
+            // Deletes are many, and would otherwise draw most crashes to themselves.
+            if self.fate.one_in(4) {
+                self.fate.crash_point()?;
+            }
+            self.folder.lock().change(name, None);
         }
-        self.folder.lock().change(name, None);
         Ok(())
     }
 

@@ -58,6 +58,8 @@ mod regex_sources;
 mod reports;
 mod restarts;
 mod run_modes;
+#[cfg(feature = "s3")]
+mod s3_checkpoints;
 mod schema;
 mod sensor_percentiles;
 mod settings;

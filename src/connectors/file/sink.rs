@@ -3,8 +3,12 @@
 //! Rows go to a hidden file, and the journal keeps them until it is finished. A restart deletes
 //! hidden files that the journal has not noted as passed, and renames those that it has. So the
 //! folder holds nothing but data, and readers may move finished files away.
+//!
+//! A process that has lost its checkpoint to another may still write hidden files, or start to
+//! clear them away. So their names have the writer's epoch, and later epochs' are left alone.
 
 use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -40,6 +44,7 @@ pub struct FileSink {
     max_size: Option<u64>,
     /// Starts the name of each file of this sink and life.
     prefix: String,
+    epoch: u64,
     held: Option<Held>,
     /// The size of the finished files in the folder, when it has a limit.
     stored_bytes: u64,
@@ -67,6 +72,7 @@ impl FileSink {
             escape_formulas: true,
             max_size: None,
             prefix: String::new(),
+            epoch: 0,
             held: None,
             stored_bytes: 0,
         }
@@ -130,8 +136,15 @@ impl FileSink {
             .ok()
     }
 
+    /// The first step and the epoch of a hidden file of ours.
+    fn origin_of(&self, name: &str) -> Option<(u64, u64)> {
+        let first = self.sequence_in(name.strip_prefix('.')?)?;
+        let epoch = name.rsplit('-').nth(1)?.split_once('.');
+        Some((first, epoch.map_or(Ok(0), |(_, it)| it.parse()).ok()?))
+    }
+
     /// Renames a finished hidden file. Its name gains `last`, the step that it ends with.
-    fn reveal(&self, hidden: &Path, last: u64) -> Result<()> {
+    fn reveal(&self, hidden: &Path, last: u64) -> io::Result<()> {
         let name = hidden.file_name().unwrap_or_default().to_string_lossy();
         let tail = name
             .trim_end_matches(UNFINISHED)
@@ -141,7 +154,7 @@ impl FileSink {
         let visible = self
             .folder
             .join(format!("{}{last:012}-{tail}", self.prefix));
-        fs::rename(hidden, visible).map_err(at(hidden))
+        fs::rename(hidden, visible)
     }
 
     fn check_size(&mut self, adding: u64) -> Result<()> {
@@ -207,18 +220,22 @@ impl Sink for FileSink {
 
     fn open(&mut self, opening: &SinkOpening) -> Result<u64> {
         self.prefix = format!("{}-{:016x}-", opening.name, opening.life);
-        self.held = None;
+        (self.epoch, self.held) = (opening.epoch, None);
         let mut committed = opening.passed;
         for name in self.file_names()? {
             let path = self.folder.join(&name);
-            match name
-                .strip_prefix('.')
-                .and_then(|name| self.sequence_in(name))
-            {
-                Some(first) if first <= opening.passed => self.reveal(&path, opening.passed)?,
-                Some(_) => fs::remove_file(&path).map_err(at(&path))?,
-                None => committed = committed.max(self.sequence_in(&name).unwrap_or(0)),
+            let cleared = match self.origin_of(&name) {
+                Some((first, epoch)) if first <= opening.passed && epoch == opening.prepared_in => {
+                    self.reveal(&path, opening.passed)
+                }
+                Some((_, epoch)) if epoch <= opening.epoch => fs::remove_file(&path),
+                _ => Ok(()),
+            };
+            // An older process may have got there first.
+            if !matches!(&cleared, Err(error) if error.kind() == ErrorKind::NotFound) {
+                cleared.map_err(at(&path))?;
             }
+            committed = committed.max(self.sequence_in(&name).unwrap_or(0));
         }
         if self.max_size.is_some() {
             self.stored_bytes = self.measure()?;
@@ -248,8 +265,8 @@ impl Sink for FileSink {
             if held.writer.is_none() {
                 let (sequence, part) = (commit.id.sequence, held.paths.len());
                 let name = format!(
-                    ".{}{sequence:012}-{part}.{extension}{UNFINISHED}",
-                    self.prefix
+                    ".{}{sequence:012}.{}-{part}.{extension}{UNFINISHED}",
+                    self.prefix, self.epoch
                 );
                 let path = self.folder.join(name);
                 create_folder(&self.folder)?;
@@ -285,7 +302,7 @@ impl Sink for FileSink {
         self.stored_bytes += held.bytes;
         held.paths
             .iter()
-            .try_for_each(|path| self.reveal(path, held.last_sequence))?;
+            .try_for_each(|path| self.reveal(path, held.last_sequence).map_err(at(path)))?;
         sync_folder(&self.folder)
     }
 }
@@ -295,22 +312,22 @@ mod tests {
     use super::*;
     use crate::engine::{Message, StepId};
 
-    /// Prepares step 7, crashes, and opens the folder again. Returns the step that the sink then
-    /// reports, and its files.
-    fn reopen_before_publishing(passed: u64) -> (u64, Vec<String>) {
-        let parent = tempfile::tempdir().unwrap();
-        let folder = parent.path().join("not/there/yet");
-        let open = |passed| {
-            let mut sink = FileSink::new(&folder, FileFormat::Json);
-            let opening = SinkOpening {
-                name: "out".to_owned(),
-                life: 1,
-                passed,
-                ..SinkOpening::default()
-            };
-            (sink.open(&opening).unwrap(), sink)
+    /// A sink on `folder`, and the step that it reports.
+    fn open(folder: &Path, epoch: u64, passed: u64, prepared_in: u64) -> (FileSink, u64) {
+        let mut sink = FileSink::new(folder, FileFormat::Json);
+        let opening = SinkOpening {
+            name: "out".to_owned(),
+            life: 1,
+            passed,
+            epoch,
+            prepared_in,
+            ..SinkOpening::default()
         };
-        let (previous, mut sink) = open(0);
+        let committed = sink.open(&opening).unwrap();
+        (sink, committed)
+    }
+
+    fn prepare_step_7(sink: &mut FileSink, row: &[u8]) {
         let id = StepId {
             life: 1,
             shard: 0,
@@ -318,23 +335,39 @@ mod tests {
         };
         let messages = vec![Message {
             key: None,
-            value: Some(b"{}"),
+            value: Some(row),
         }];
         sink.commit(&Commit {
-            previous,
+            previous: 0,
             id,
             messages,
         })
         .unwrap();
         assert!(sink.prepare(true).unwrap());
-        let (committed, sink) = open(passed);
-        (committed, sink.file_names().unwrap())
     }
+
+    const STEP_7: &str = "out-0000000000000001-000000000007-0.jsonl";
 
     #[test]
     fn a_restart_publishes_a_prepared_file_only_if_the_journal_has_noted_it() {
-        assert_eq!(reopen_before_publishing(0), (0, Vec::new()));
-        let name = "out-0000000000000001-000000000007-0.jsonl".to_owned();
-        assert_eq!(reopen_before_publishing(7), (7, vec![name]));
+        for (passed, names) in [(0, &[][..]), (7, &[STEP_7])] {
+            let parent = tempfile::tempdir().unwrap();
+            let folder = parent.path().join("not/there/yet");
+            prepare_step_7(&mut open(&folder, 0, 0, 0).0, b"{}");
+            let (sink, committed) = open(&folder, 0, passed, 0);
+            assert_eq!(committed, passed);
+            assert_eq!(sink.file_names().unwrap(), names);
+        }
+    }
+
+    #[test]
+    fn an_older_process_neither_removes_nor_replaces_the_files_of_a_newer() {
+        let parent = tempfile::tempdir().unwrap();
+        let folder = parent.path();
+        prepare_step_7(&mut open(folder, 2, 0, 0).0, b"newer");
+        prepare_step_7(&mut open(folder, 1, 0, 0).0, b"older");
+        let (sink, _) = open(folder, 3, 7, 2);
+        assert_eq!(sink.file_names().unwrap(), [STEP_7]);
+        assert_eq!(fs::read(folder.join(STEP_7)).unwrap(), b"newer\n");
     }
 }

@@ -30,7 +30,8 @@ pub fn panewise() -> Command {
 
 pub fn without_settings(mut command: Command) -> Command {
     for (name, _) in std::env::vars_os() {
-        if name.to_string_lossy().starts_with("PANEWISE_") || name == "RUST_LOG" {
+        let has = |start| name.to_string_lossy().starts_with(start);
+        if has("PANEWISE_") || has("AWS_") || name == "RUST_LOG" {
             command.env_remove(name);
         }
     }
@@ -46,6 +47,7 @@ pub fn keyed(mut keys: Value, mode: &str, key: &[&str]) -> Value {
 pub struct Job {
     pub name: String,
     keys: Value,
+    variables: Vec<(String, String)>,
     folder: TempDir,
 }
 
@@ -58,6 +60,7 @@ impl Job {
         let job = Self {
             name,
             keys,
+            variables: Vec::new(),
             folder: TempDir::new().unwrap(),
         };
         fs::create_dir(job.path("elsewhere")).unwrap();
@@ -137,6 +140,16 @@ impl Job {
 
     pub fn with(mut self, path: &str, value: impl Into<Value>) -> Self {
         self.set(path, value);
+        self
+    }
+
+    /// Sets these in the environment of every command.
+    pub fn with_variables(
+        mut self,
+        variables: impl IntoIterator<Item = (&'static str, impl Into<String>)>,
+    ) -> Self {
+        let owned = |(name, value): (&str, _)| (name.to_owned(), Into::into(value));
+        self.variables.extend(variables.into_iter().map(owned));
         self
     }
 
@@ -253,6 +266,7 @@ impl Job {
             .arg(self.write("job.toml", self.text()))
             .args(arguments);
         command.current_dir(self.path("elsewhere"));
+        command.envs(self.variables.clone());
         command
     }
 
@@ -264,6 +278,7 @@ impl Job {
     pub fn spawn_with_file_size_limit(&self, kibibytes: u32, arguments: &[&str]) -> Process {
         let run = self.command("run", arguments);
         let mut shell = without_settings(Command::new("bash"));
+        shell.envs(self.variables.clone());
         // With SIGXFSZ ignored, the write fails instead of killing the process.
         shell.arg("-c").arg(format!(
             "trap '' XFSZ; ulimit -f {kibibytes}; exec \"$0\" \"$@\""

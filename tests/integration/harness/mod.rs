@@ -12,6 +12,8 @@ mod redis;
 pub mod reference;
 mod registry;
 mod rows;
+#[cfg(feature = "s3")]
+mod s3;
 mod status;
 mod topic;
 pub mod typed;
@@ -31,6 +33,8 @@ pub use proxy::Proxy;
 pub use registry::{Health, Registry, StandInRegistry};
 pub use rows::{assert_same_rows, integer, text};
 pub use rustix::process::Signal;
+#[cfg(feature = "s3")]
+pub use s3::{S3, S3_SECRET, s3_variables};
 pub use serde_json::{Value, json};
 pub use status::StatusPage;
 pub use topic::{Record, Topic};

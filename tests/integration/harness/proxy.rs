@@ -59,15 +59,27 @@ impl Proxy {
         self.state.lock().held.is_some()
     }
 
+    /// Cuts off every request, until [`Self::accept_again`].
+    pub fn refuse(&self) {
+        self.state.lock().refuses = true;
+    }
+
     pub fn accept_again(&self) {
         self.state.lock().refuses = false;
     }
 
     /// Hands the request over, and returns once the server has dealt with it. The reply is lost.
     pub fn deliver(&self) {
+        self.deliver_until(|| true);
+    }
+
+    /// For a server that drops the request of a client that has left. This one stays until the
+    /// request `has_landed`.
+    pub fn deliver_until(&self, has_landed: impl FnMut() -> bool) {
         let mut held = self.state.lock().held.take().unwrap();
         // A server may have given up on the connection by now.
         let _ = held.server.write_all(&held.request);
+        super::poll_until("the request to land", has_landed);
         let _ = held.server.shutdown(Shutdown::Write);
         held.replies.join().unwrap();
     }
@@ -93,6 +105,9 @@ fn forward(mut client: TcpStream, mut server: TcpStream, state: &Mutex<State>) {
     let mut buffer = vec![0; 1 << 20];
     while let Ok(length @ 1..) = client.read(&mut buffer) {
         let (request, mut state) = (&buffer[..length], state.lock());
+        if state.refuses {
+            break;
+        }
         let is_in_request = |marker: &mut &[u8]| memchr::memmem::find(request, marker).is_some();
         if state.marker.take_if(is_in_request).is_some() {
             let _ = client.shutdown(Shutdown::Both);
