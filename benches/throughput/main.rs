@@ -1,13 +1,14 @@
 //! Events per CPU-second from a real Kafka broker, beside a bare loop that does the least possible.
 //!
 //! `cargo bench --bench throughput -- [words] [ads] [hot] [hot-long] [restore] [wide] [scaling]
-//! [ads-avro]`. `docs/performance.md` has the method. `BENCH_RUNS` sets the number of runs.
+//! [ads-avro] [distributed]`. `docs/performance.md` has the method. `BENCH_RUNS` sets the number of runs.
 //!
 //! The benchmark of peers calls it too: `fill WORKLOAD EVENTS` prints the name of a topic that
 //! holds them, `print WORKLOAD EVENTS` and `print campaigns` write them out, and `child PROGRAM`
 //! runs a floor or a typed job.
 
 mod avro;
+mod distributed;
 mod events;
 mod programs;
 mod restore;
@@ -263,6 +264,9 @@ fn main() {
     }
     if is_chosen("scaling", false) {
         scaling::run(&brokers, runs);
+    }
+    if is_chosen("distributed", false) {
+        distributed::run(&brokers, runs);
     }
     if is_chosen("restore", false) {
         restore::run(&brokers, runs);

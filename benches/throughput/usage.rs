@@ -1,6 +1,6 @@
 //! What a child process costs, as Linux's /proc tells it.
 
-use std::process::Command;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy)]
@@ -38,8 +38,12 @@ fn peak_mebibytes(process: u32) -> Option<f64> {
 
 /// Runs `command` to its end, which must be a success.
 pub fn measure(command: &mut Command) -> Usage {
-    let (cpu_before, began) = (children_cpu_seconds(), Instant::now());
-    let (mut child, mut peak) = (command.spawn().unwrap(), 0.0);
+    watch(Instant::now(), command.spawn().unwrap())
+}
+
+/// Waits for a `child` that `began` earlier, and must end in success.
+pub fn watch(began: Instant, mut child: Child) -> Usage {
+    let (cpu_before, mut peak) = (children_cpu_seconds(), 0.0);
     let status = loop {
         peak = peak_mebibytes(child.id()).unwrap_or(peak);
         match child.try_wait().unwrap() {
@@ -47,7 +51,7 @@ pub fn measure(command: &mut Command) -> Usage {
             None => std::thread::sleep(Duration::from_millis(5)),
         }
     };
-    assert!(status.success(), "{command:?} failed");
+    assert!(status.success(), "a run ended with {status}");
     Usage {
         cpu_seconds: children_cpu_seconds() - cpu_before,
         seconds: began.elapsed().as_secs_f64(),

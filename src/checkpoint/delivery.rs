@@ -19,7 +19,7 @@ const STEP_OVERHEAD_BYTES: u64 = 1 << 10;
 
 impl Journal {
     pub fn sink_opening(&mut self, job: &str, sink: usize) -> SinkOpening {
-        let epoch = self.store.epoch();
+        let epoch = self.epoch();
         let record = self.sink(sink);
         SinkOpening {
             job: job.to_owned(),
@@ -140,8 +140,9 @@ impl Delivery {
             }
             if self.sink.prepare(closing && pending.is_empty())? {
                 let mut journal = checkpoint.journal.lock();
+                let epoch = journal.epoch();
                 let record = journal.sink(self.index);
-                (record.passed, record.prepared_in) = (taken, checkpoint.store.epoch());
+                (record.passed, record.prepared_in) = (taken, epoch);
                 journal.append_note(Vec::new())?;
                 drop(journal);
                 self.sink.publish()?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Spread;
 use super::file::Location;
 use crate::engine::{Definition, Encoding, Progress};
 use crate::state::Label;
@@ -33,6 +34,12 @@ pub(super) struct Summary {
     pub sinks: Vec<Option<SinkRecord>>,
     /// Whether the job has fired all its windows, and every sink has them.
     pub drained: bool,
+    /// If the job is distributed, how. All else is then in the journals of its shards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Spread>,
+    /// Added to the store's epoch for sinks, which have seen those of other stores.
+    #[serde(default)]
+    pub earlier_epochs: u64,
 }
 
 impl Summary {

@@ -52,6 +52,11 @@ impl Journal {
         }
     }
 
+    /// That of its owner, as sinks know it.
+    pub fn epoch(&self) -> u64 {
+        self.summary.earlier_epochs + self.store.epoch()
+    }
+
     pub fn sink(&mut self, sink: usize) -> &mut SinkRecord {
         self.summary.sinks[sink]
             .as_mut()

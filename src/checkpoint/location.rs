@@ -4,13 +4,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-#[cfg(feature = "sql")]
 use super::fenced::Onlooker;
 use super::fenced::is_claimed;
 #[cfg(feature = "s3")]
 use super::s3::S3Place;
 use super::store::log_set_aside;
-use super::{Fenced, ObjectJournalStore, Store};
+use super::{Fenced, ObjectJournalStore, Spread, Store};
 use crate::connectors::create_folder;
 use crate::{Error, Result};
 
@@ -94,14 +93,64 @@ impl Location {
     #[cfg(feature = "sql")]
     pub fn watch_journal(&self) -> Result<Arc<dyn Store>> {
         let journal = self.join(JOURNAL);
-        let is_absent = match journal.folder() {
-            Some(folder) => matches!(folder.try_exists(), Ok(false)),
-            None => journal.store()?.list()?.is_empty(),
-        };
-        if is_absent {
+        if journal.is_absent()? {
             return Err(Error::Failed(format!("there is no checkpoint at {self}")));
         }
-        Ok(Arc::new(Onlooker::new(journal.store()?)))
+        journal.watch()
+    }
+
+    /// Opens the files at this place without taking them.
+    pub fn watch(&self) -> Result<Arc<dyn Store>> {
+        Ok(Arc::new(Onlooker::new(self.store()?)))
+    }
+
+    fn is_absent(&self) -> Result<bool> {
+        Ok(match self.folder() {
+            Some(folder) => matches!(folder.try_exists(), Ok(false)),
+            None => self.store()?.list()?.is_empty(),
+        })
+    }
+
+    /// How the job whose checkpoint this is is distributed, if it is.
+    pub fn spread(&self) -> Result<Option<Spread>> {
+        let journal = self.join(JOURNAL);
+        match journal.is_absent()? {
+            true => Ok(None),
+            false => Spread::find(&journal.watch()?),
+        }
+    }
+
+    fn shards(&self, spread: &Spread) -> Self {
+        self.join(&format!("shards-{:016x}", spread.life))
+    }
+
+    /// The place of one shard's journal.
+    pub fn shard(&self, spread: &Spread, number: usize) -> Self {
+        self.shards(spread).join(&number.to_string())
+    }
+
+    /// Calls `open` on the place of each shard.
+    pub fn shard_stores(
+        &self,
+        spread: &Spread,
+        open: impl Fn(&Self) -> Result<Arc<dyn Store>>,
+    ) -> Result<Vec<Arc<dyn Store>>> {
+        let places = (0..spread.count).map(|number| self.shard(spread, number));
+        places.map(|place| open(&place)).collect()
+    }
+
+    /// Deletes the journals of shards that have been gathered.
+    pub fn remove_shards(&self, spread: &Spread) -> Result<()> {
+        if let Some(folder) = self.shards(spread).folder() {
+            return std::fs::remove_dir_all(folder)
+                .map_err(|error| Error::failed(error).within(folder.display()));
+        }
+        for store in self.shard_stores(spread, Self::open)? {
+            store.delete(&Vec::from_iter(
+                store.list()?.into_iter().map(|(name, _)| name),
+            ))?;
+        }
+        Ok(())
     }
 
     /// Runs `work`, in which stores wait out an outage only until `is_stopped`.

@@ -16,6 +16,7 @@ mod recovery;
 #[cfg(feature = "s3")]
 mod s3;
 mod snapshot;
+mod spread;
 mod store;
 mod stored;
 
@@ -28,5 +29,6 @@ pub(crate) use recorder::{Checkpoint, Console};
 pub(crate) use recovery::Recovery;
 #[cfg(test)]
 pub(crate) use snapshot::PlannedSnapshot;
-pub(crate) use store::{ObjectJournalStore, Store, StoreError};
+pub(crate) use spread::{Shards, Spread};
+pub(crate) use store::{IN_USE, ObjectJournalStore, Store, StoreError};
 pub(crate) use stored::Stored;

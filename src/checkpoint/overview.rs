@@ -1,19 +1,15 @@
 //! What a checkpoint holds, read without its lock and without a write.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::Store;
 use super::edits::stream_of;
+use super::entry::Summary;
 use super::journal::Journal;
-use super::recovery::read_since_snapshot;
+use super::{Location, Shards};
+use crate::Result;
 use crate::time::{DAWN, NEVER, Time, rfc3339};
-use crate::{Error, Result};
-
-/// A running job deletes files as they are read. Each time takes a snapshot, so this many never do.
-const MOST_ATTEMPTS: usize = 100;
 
 /// Times are RFC 3339. The field names are those of `panewise inspect --json`.
 #[derive(Serialize)]
@@ -21,6 +17,9 @@ pub(crate) struct Overview {
     pub step: u64,
     pub bytes: u64,
     pub drained: bool,
+    /// `None` unless the job is distributed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shards: Option<usize>,
     /// What is wrong with a newer entry than `step`.
     pub damage: Option<String>,
     pub sources: Vec<SourceOverview>,
@@ -60,35 +59,27 @@ pub(crate) struct SinkOverview {
 }
 
 impl Overview {
-    pub fn read(store: &Arc<dyn Store>) -> Result<Self> {
-        let list = || store.list().map(BTreeMap::from_iter);
-        for _ in 1..MOST_ATTEMPTS {
-            let (before, overview) = (list(), Self::read_once(store));
-            let is_sound = overview.as_ref().is_ok_and(|found| found.damage.is_none());
-            let is_outage = matches!(overview, Err(Error::Outage(_)));
-            // Damage is real only if no file came or went meanwhile.
-            if is_sound || is_outage || (before.is_ok() && before == list()) {
-                return overview;
-            }
-        }
-        Self::read_once(store)
-    }
-
-    fn read_once(store: &Arc<dyn Store>) -> Result<Self> {
-        let mut journal = Journal::empty(store.clone());
-        let (entries, damage) = read_since_snapshot(&mut journal)?;
-        entries
-            .into_iter()
-            .rev()
-            .for_each(|entry| journal.apply(entry));
+    pub fn read(location: &Location) -> Result<Self> {
+        let (own, damage) = Journal::watch(&location.watch_journal()?)?;
+        let shards =
+            own.summary.spread.as_ref().map(|spread| {
+                Shards::read(spread, &location.shard_stores(spread, Location::watch)?)
+            });
+        let shards = shards.transpose()?;
+        let summary = shards
+            .as_ref()
+            .map_or_else(|| own.summary.clone(), Shards::summary);
+        let last = shards.as_ref().map_or(&own, Shards::last);
+        let all: Vec<_> = shards.iter().flat_map(Shards::all).chain([&own]).collect();
         Ok(Self {
-            step: journal.sequence,
-            bytes: journal.files.values().sum(),
-            drained: journal.summary.drained,
+            step: last.sequence,
+            bytes: all.iter().flat_map(|journal| journal.files.values()).sum(),
+            drained: summary.drained,
+            shards: own.summary.spread.as_ref().map(|spread| spread.count),
             damage: damage.map(|damage| damage.to_string()),
-            sources: sources(&journal),
-            streams: streams(&journal),
-            sinks: sinks(&journal),
+            sources: sources(&summary),
+            streams: streams(&summary, &all),
+            sinks: sinks(last),
         })
     }
 }
@@ -97,9 +88,9 @@ fn known(time: Time) -> Option<String> {
     (DAWN / 2..NEVER / 2).contains(&time).then(|| rfc3339(time))
 }
 
-fn sources(journal: &Journal) -> Vec<SourceOverview> {
+fn sources(summary: &Summary) -> Vec<SourceOverview> {
     let mut sources = Vec::new();
-    for (name, source) in &journal.summary.progress.0 {
+    for (name, source) in &summary.progress.0 {
         let partitions = source
             .positions
             .iter()
@@ -125,18 +116,17 @@ fn sources(journal: &Journal) -> Vec<SourceOverview> {
     sources
 }
 
-fn streams(journal: &Journal) -> Vec<StreamOverview> {
+fn streams(summary: &Summary, journals: &[&Journal]) -> Vec<StreamOverview> {
     let mut streams = BTreeMap::new();
-    for (stage, record) in journal.summary.stages.iter().enumerate() {
+    for (stage, record) in summary.stages.iter().enumerate() {
         let name = stream_of(&record.name);
         let stream = streams.entry(name).or_insert_with(|| StreamOverview {
             name: name.to_owned(),
             closed_until: known(record.closed),
             state_bytes: 0,
         });
-        let panes = journal
-            .state
-            .range((stage, Time::MIN, Time::MIN)..=(stage, Time::MAX, Time::MAX));
+        let ids = (stage, Time::MIN, Time::MIN)..=(stage, Time::MAX, Time::MAX);
+        let panes = journals.iter().flat_map(|it| it.state.range(ids.clone()));
         stream.state_bytes += panes
             .flat_map(|(_, pane)| pane)
             .map(|(_, at)| at.length)

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::Store;
 use super::journal::Journal;
-use crate::engine::{DEAD_LETTERS, DeadLetter, Encoding, Output, Plan, Report, Step};
+use crate::engine::{DeadLetter, Encoding, Output, Plan, Report, Step};
 use crate::format::encode_values;
 use crate::metrics::{LatestLetters, Metrics};
 use crate::{Error, Result};
@@ -45,16 +45,11 @@ impl Checkpoint {
         metrics: Arc<Metrics>,
     ) -> Self {
         let sinks = &journal.summary.sinks;
-        // The sink for dead letters is the graph's last.
+        // The sink for dead letters is the graph's last. In most shards that is the shuffle.
         let encoding = sinks
             .last()
             .and_then(Option::as_ref)
             .map_or(Encoding::Json, |sink| sink.encoding);
-        debug_assert!(
-            sinks
-                .last()
-                .is_some_and(|last| last.as_ref().is_none_or(|s| s.name == DEAD_LETTERS))
-        );
         Self {
             plan,
             console,
@@ -70,8 +65,17 @@ impl Checkpoint {
 
     /// Prints a step's console output, then stores the rest of it. Returns the entry's sequence.
     pub fn record(&self, step: &Step, mut report: Report) -> Result<u64> {
-        let outputs = self.route(std::mem::take(&mut report.outputs), &report.dead_letters)?;
+        let sender = self.plan.shard.as_ref().filter(|shard| !shard.is_last());
+        let mut outputs = match sender {
+            Some(_) => Vec::new(),
+            None => self.route(std::mem::take(&mut report.outputs), &report.dead_letters)?,
+        };
         let mut journal = self.journal.lock();
+        if let Some(shard) = sender {
+            let frames = shard.pack(&self.plan, step, &mut report, journal.sequence + 1)?;
+            self.metrics.shuffled_bytes.add(frames.0.len());
+            outputs.extend((!frames.0.is_empty()).then_some((self.stores.len() - 1, frames)));
+        }
         let moved = journal
             .summary
             .progress
@@ -170,9 +174,10 @@ impl Checkpoint {
         Some(sinks.filter_map(lacking).collect())
     }
 
-    /// Ends a run whose sinks have everything.
+    /// Ends a run whose sinks have everything. A shard that has drained may still be started
+    /// again, for the others to hear of that.
     pub fn close(&self, drained: bool) -> Result<()> {
-        self.journal.lock().summary.drained = drained;
+        self.journal.lock().summary.drained = drained && self.plan.shard.is_none();
         self.snapshot()
     }
 

@@ -15,6 +15,9 @@ use crate::metrics::Metrics;
 use crate::state::{self, Label};
 use crate::{Error, Result};
 
+/// A running job deletes files as they are read. Each time takes a snapshot, so this many never do.
+const MOST_ATTEMPTS: usize = 100;
+
 /// A journal that has been read and matched to the job, but holds nothing of the new run yet.
 pub(crate) struct Recovery {
     plan: Arc<Plan>,
@@ -41,6 +44,11 @@ impl Recovery {
             .into_iter()
             .rev()
             .for_each(|entry| journal.apply(entry));
+        if journal.summary.spread.is_some() {
+            return Err(Error::failed(
+                "the job has just been distributed by another process",
+            ));
+        }
         if needs_padding {
             journal.append_padding()?;
         }
@@ -94,7 +102,7 @@ impl Recovery {
         let (plan, store) = (&*self.plan, &*self.journal.store);
         let load = |(stage, label, location): &(usize, &Label, &Location)| -> Result<(usize, Vec<Parcel>)> {
             let (node, bytes) = (&plan.stages[*stage], location.read(store).map_err(with_way_forward)?);
-            let parcels = guard(&node.name, || node.state.load(label, &bytes, plan.width(*stage)));
+            let parcels = guard(&node.name, || node.state.load(label, &bytes, plan.instances(*stage).len()));
             let stream = edits::stream_of(&node.name);
             let way_forward = |error| Error::Failed(format!("`{stream}`: {error}. To drop its state, run with --reset {stream}"));
             Ok((*stage, parcels.map_err(way_forward)?))
@@ -148,6 +156,30 @@ impl Recovery {
     }
 }
 
+impl Journal {
+    /// As it is, and what is wrong with a newer entry that was passed over. Nothing is written.
+    pub fn read(store: &Arc<dyn Store>) -> Result<(Self, Option<Error>)> {
+        let mut journal = Self::empty(store.clone());
+        let (entries, damage) = read_since_snapshot(&mut journal)?;
+        (entries.into_iter().rev()).for_each(|entry| journal.apply(entry));
+        Ok((journal, damage))
+    }
+
+    /// Like [`Journal::read`], while its owner may be writing.
+    pub fn watch(store: &Arc<dyn Store>) -> Result<(Self, Option<Error>)> {
+        let list = || store.list().map(BTreeMap::from_iter);
+        for _ in 1..MOST_ATTEMPTS {
+            let (before, read) = (list(), Self::read(store));
+            let is_sound = matches!(read, Ok((_, None)));
+            // Damage is real only if no file came or went meanwhile.
+            if is_sound || (before.is_ok() && before == list()) {
+                return read;
+            }
+        }
+        Self::read(store)
+    }
+}
+
 fn with_way_forward(error: Error) -> Error {
     error.within("the checkpoint cannot be read").advise(
         "Restore it from a copy, or run with --fresh to set it aside and start over, which may \
@@ -157,7 +189,7 @@ fn with_way_forward(error: Error) -> Error {
 
 /// The entries to apply to the empty `journal`, from the newest back to the last snapshot, and what
 /// is wrong with a newer one that was passed over.
-pub(super) fn read_since_snapshot(journal: &mut Journal) -> Result<(Vec<Entry>, Option<Error>)> {
+fn read_since_snapshot(journal: &mut Journal) -> Result<(Vec<Entry>, Option<Error>)> {
     let store = journal.store.clone();
     let files = store
         .list()?

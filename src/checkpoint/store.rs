@@ -15,6 +15,9 @@ use parking_lot::Mutex;
 use crate::connectors::{create_folder, sync_folder};
 use crate::{Error, Result};
 
+/// Ends the error for a folder that is locked.
+pub(crate) const IN_USE: &str = "is in use by another process";
+
 /// A flat folder of files that are written once. Errors name the file.
 ///
 /// A store on a network waits out an outage by itself, until [`Store::stop_waiting`].
@@ -113,10 +116,9 @@ impl ObjectJournalStore {
         let lock = File::create(&lock_path).map_err(at(&lock_path))?;
         // The kernel drops the lock with its process, so a crash leaves nothing to clean up.
         lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Failed(format!(
-                "the checkpoint {} is in use by another process",
-                checkpoint.display()
-            )),
+            TryLockError::WouldBlock => {
+                Error::Failed(format!("the checkpoint {} {IN_USE}", checkpoint.display()))
+            }
             TryLockError::Error(error) => at(&lock_path)(error),
         })?;
 

@@ -37,7 +37,7 @@ impl Inspect {
         let began = Instant::now();
         let overview = location.interruptibly(
             || began.elapsed() > OUTAGE_PATIENCE,
-            || Overview::read(&location.watch_journal()?),
+            || Overview::read(&location),
         )?;
         if self.json {
             return print(serde_json::to_string(&overview).map_err(Error::failed)? + "\n");
@@ -50,6 +50,11 @@ fn describe(overview: &Overview) -> Result<String> {
     let time = |time: &Option<String>| time.clone().unwrap_or("-".to_owned());
     let size = |bytes| ByteSize(bytes).to_string();
     let mut text = format!("step {}, {}", overview.step, size(overview.bytes));
+    text.extend(
+        overview
+            .shards
+            .map(|count| format!(", distributed in {count} shards")),
+    );
     text += if overview.drained {
         ", drained\n"
     } else {

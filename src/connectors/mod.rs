@@ -21,6 +21,7 @@ pub(crate) use file::{Listed, list_existing};
 pub(crate) use file::{create_folder, sync_folder};
 #[cfg(feature = "sql")]
 pub(crate) use kafka::security as kafka_security;
+pub(crate) use kafka::{Group, Membership, NOTICES, Notices, ShuffleTopic};
 pub use kafka::{KafkaSink, KafkaSource, Start};
 pub use postgres::PostgresSink;
 pub use redis::RedisSink;

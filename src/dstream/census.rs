@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::Result;
-use crate::engine::{Opening, Outbox, Partition, Source, Survey};
+use crate::engine::{Opening, Outbox, Partition, Replica, Source, Survey};
 use crate::time::Time;
 
 /// The number of partitions in a stream's batch at some time.
@@ -64,5 +64,9 @@ impl Source for Census {
 
     fn report_offsets(&mut self, offsets: &BTreeMap<String, i64>) -> Result<()> {
         self.source.report_offsets(offsets)
+    }
+
+    fn replica(&self) -> Option<Replica> {
+        self.source.replica()
     }
 }

@@ -13,7 +13,7 @@ use crate::connectors::{FileSource, KafkaSource};
 use crate::engine::{DEAD_LETTERS, DeadLetter, Graph, Sink, Upstream};
 use crate::error::Problem;
 use crate::format::Text;
-use crate::runtime::{JobHandle, Settings, check_name, init_logging};
+use crate::runtime::{JobHandle, Settings, check_name, init_logging, obstacles};
 use crate::time::{Window, millis};
 use crate::{Error, Result};
 
@@ -270,6 +270,8 @@ impl StreamingContext {
             .into_inner()
             .unwrap_or_else(|| self.settings.default_dead_letters());
         let builder = std::mem::take(&mut *self.builder.lock());
-        Ok((builder.finish(Some(dead_letters))?, self.settings))
+        let graph = builder.finish(Some(dead_letters))?;
+        Error::check(obstacles(&graph, &self.settings))?;
+        Ok((graph, self.settings))
     }
 }

@@ -232,9 +232,10 @@ impl<T: Data> Feed<T> {
         };
         let node = SourceNode {
             name: name.to_owned(),
+            has_records: true,
             event_time: rules,
             windows: Vec::new(),
-            intake: Box::new(intake),
+            intake: Arc::new(intake),
         };
         let (source, partitions) = Census::of(source);
         (graph.add_source(node, source), readers, partitions)

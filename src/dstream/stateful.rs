@@ -84,9 +84,10 @@ impl<K: KeyData, V: StoredData> DStream<(K, V)> {
             inputs: self.origins.clone(),
             slide: self.slide,
             one_slide_a_step: false,
+            stays_with_next: false,
             definition: Definition::from([("window".to_owned(), batches.describe())]),
             state: Arc::new(Format::<K, V, L::State>(PhantomData)),
-            operator: Box::new(operator),
+            operator: Arc::new(operator),
         });
         builder.enrol(stage, call);
         self.collect_pieces(batches, move |pane, order, pieces, out| {
@@ -96,6 +97,10 @@ impl<K: KeyData, V: StoredData> DStream<(K, V)> {
                 expires: pane,
                 replaces: false,
             };
+            if out.is_remote(stage) {
+                let records = Segment::<K, V, L::State>::Records(pieces);
+                return out.ship(stage, label, |count| encode_shares(records, count));
+            }
             out.keep(stage, label, || Stored::<_, ()>::Records(&pieces).encode())?;
             let bytes = bytes_of(&pieces) + size_of::<Label>();
             let parcels = Delivery::<K, V, L::State>::records(&label, pieces, out.width(stage))?;
@@ -122,6 +127,22 @@ impl<R: Serialize, C: Serialize> Stored<R, C> {
 
 type Pieces<K, V> = Vec<Piece<(K, V)>>;
 type Segment<K, V, S> = Stored<Pieces<K, V>, Vec<Change<K, S>>>;
+
+fn encode_shares<K: KeyData, V: StoredData, S: StoredData>(
+    segment: Segment<K, V, S>,
+    instances: usize,
+) -> Result<Vec<Vec<u8>>> {
+    let shares: Vec<Segment<K, V, S>> = match segment {
+        Stored::Records(pieces) => {
+            (by_key(pieces, instances)?.into_iter().map(Stored::Records)).collect()
+        }
+        Stored::Changes(changes) => (deal_by_key(changes, instances)?
+            .into_iter()
+            .map(Stored::Changes))
+        .collect(),
+    };
+    shares.iter().map(Stored::encode).collect()
+}
 
 enum Delivery<K, V, S> {
     Records(Time, Order, Pieces<K, V>),
@@ -166,6 +187,10 @@ impl<K: KeyData, V: StoredData, S: StoredData> StateFormat for Format<K, V, S> {
             .filter(|(_, state)| !from_start || state.is_some())
             .collect();
         Stored::<(), _>::Changes(needed).encode()
+    }
+
+    fn split(&self, mut bytes: &[u8], instances: usize) -> Result<Vec<Vec<u8>>> {
+        encode_shares::<K, V, S>(state::decode(&mut bytes)?, instances)
     }
 }
 

@@ -39,6 +39,10 @@ impl<T: Data + Display> DStream<T> {
             prefix: prefix.into(),
             suffix: format!("{dot}{suffix}"),
         };
+        self.builder.lock().graph.needs_one_process.push((
+            format!("{} writes each batch's folder at once", call.label()),
+            "write to a `FileSink`",
+        ));
         let lines = self.each(call, |record| [record.to_compact_string()]);
         self.output_stage(call, Some(Box::new(folders)), |sink| {
             lines.visit_partitions(call, move || {

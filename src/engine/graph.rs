@@ -1,9 +1,10 @@
 //! The named sources, stages and sinks of a job, as both front ends build them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Intake, Operator, Seat, Sink, Source, StateFormat};
+use super::{Intake, Operator, Seat, Shard, Sink, Source, StateFormat};
 use crate::state::KEY_GROUPS;
 use crate::time::{EventTime, Window};
 
@@ -13,24 +14,26 @@ pub(crate) const DEAD_LETTERS: &str = "dead_letters";
 /// What a stage's state means, as named parts. Stored state is used only under an equal one.
 pub(crate) type Definition = BTreeMap<String, String>;
 
+#[derive(Clone)]
 pub(crate) struct SourceNode {
     pub name: String,
+    /// A source without any is there to be opened and surveyed, as a table is.
+    pub has_records: bool,
     pub event_time: Option<EventTime>,
     /// The windows that read the source, by stream name. They decide which records are late.
     pub windows: Vec<(String, Window)>,
     /// Makes the row-wise work on this source's records, once for each worker.
-    pub intake: Box<dyn Fn() -> Box<dyn Intake> + Send + Sync>,
+    pub intake: Arc<dyn Fn() -> Box<dyn Intake> + Send + Sync>,
 }
 
 impl SourceNode {
-    /// For a source that has no partitions, and is there to be opened and surveyed, as a table is.
-    #[cfg(feature = "sql")]
     pub fn without_records(name: &str) -> Self {
         Self {
             name: name.to_owned(),
+            has_records: false,
             event_time: None,
             windows: Vec::new(),
-            intake: Box::new(|| Box::new(super::operator::NoIntake)),
+            intake: Arc::new(|| Box::new(super::operator::NoIntake)),
         }
     }
 }
@@ -42,9 +45,10 @@ pub(crate) enum Upstream {
     Stage(usize),
 }
 
-type MakeOperator = Box<dyn Fn(&Seat) -> Box<dyn Operator> + Send + Sync>;
+type MakeOperator = Arc<dyn Fn(&Seat) -> Box<dyn Operator> + Send + Sync>;
 
 /// An operator behind a shuffle.
+#[derive(Clone)]
 pub(crate) struct StageNode {
     /// Finds its state. A stream's helper stages are named `stream/part`.
     pub name: String,
@@ -56,9 +60,18 @@ pub(crate) struct StageNode {
     pub slide: i64,
     /// Whether it reads what later stages made of earlier batches, so that steps cannot close many.
     pub one_slide_a_step: bool,
+    /// Whether the next stage must be in the same process, as it is told only what has changed.
+    pub stays_with_next: bool,
     pub definition: Definition,
     pub state: Arc<dyn StateFormat>,
     pub operator: MakeOperator,
+}
+
+impl StageNode {
+    /// Whether its instances can be in different shards.
+    pub fn can_spread(&self) -> bool {
+        self.parallelism != Some(1) && !self.stays_with_next
+    }
 }
 
 pub(crate) struct SinkNode {
@@ -77,9 +90,23 @@ pub(crate) struct Graph {
     pub sinks: Vec<SinkNode>,
     /// By sink, the stage that writes to it.
     pub writers: BTreeMap<usize, usize>,
+    /// What in it cannot be distributed, each with a hint.
+    pub needs_one_process: Vec<(String, &'static str)>,
+    /// The part of it that is to run, if the job is distributed.
+    pub shard: Option<Arc<Shard>>,
 }
 
 impl Graph {
+    /// A copy with neither connectors nor sinks.
+    pub fn outline(&self) -> Self {
+        Self {
+            sources: self.sources.clone(),
+            stages: self.stages.clone(),
+            writers: self.writers.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn add_source(&mut self, node: SourceNode, connector: Box<dyn Source>) -> usize {
         self.sources.push(node);
         self.connectors.push(connector);
@@ -109,6 +136,7 @@ pub(crate) struct Plan {
     pub durable: bool,
     pub sources: Vec<SourceNode>,
     pub stages: Vec<StageNode>,
+    pub shard: Option<Arc<Shard>>,
     /// Sources that meet in some stage share a timeline, and their batches close together.
     /// A timeline is numbered as the first of its sources.
     source_timelines: Vec<usize>,
@@ -149,6 +177,7 @@ impl Plan {
             durable,
             sources,
             stages,
+            shard: None,
             source_timelines,
             stage_sources,
         }
@@ -162,20 +191,41 @@ impl Plan {
         self.source_timelines[self.stage_sources[stage]]
     }
 
-    /// How many instances `stage` has.
-    pub fn width(&self, stage: usize) -> usize {
-        self.stages[stage]
-            .parallelism
-            .unwrap_or(self.workers)
-            .min(KEY_GROUPS)
+    /// Whether any stage closes with `timeline`.
+    pub fn has_stages(&self, timeline: usize) -> bool {
+        (0..self.stages.len()).any(|stage| self.stage_timeline(stage) == timeline)
     }
 
-    /// Whether the workers send to `stage`.
+    /// How many instances `stage` has, in all shards.
+    pub fn width(&self, stage: usize) -> usize {
+        let usual = match &self.shard {
+            Some(shard) if shard.sharding.holders(stage).len() > 1 => return shard.sharding.width,
+            Some(shard) => shard.parallelism,
+            None => self.workers,
+        };
+        let width = self.stages[stage].parallelism.unwrap_or(usual);
+        width.min(KEY_GROUPS)
+    }
+
+    /// The instances of `stage` that run here.
+    pub fn instances(&self, stage: usize) -> Range<usize> {
+        match &self.shard {
+            Some(shard) => shard.instances(stage, self.width(stage)),
+            None => 0..self.width(stage),
+        }
+    }
+
+    /// Whether `source` is the one through which other shards send.
+    pub fn is_shuffle(&self, source: usize) -> bool {
+        self.shard.is_some() && source == self.sources.len() - 1
+    }
+
+    /// Whether the workers send to `stage`. They also pass on what comes from other shards.
     pub fn reads_a_source(&self, stage: usize) -> bool {
-        self.stages[stage]
-            .inputs
-            .iter()
-            .any(|input| matches!(input, Upstream::Source(_)))
+        self.stages[stage].inputs.iter().any(|input| match input {
+            Upstream::Source(_) => true,
+            Upstream::Stage(other) => self.instances(*other).is_empty(),
+        })
     }
 
     /// The stages that `stage` sends to.

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use parking_lot::{Condvar, Mutex};
 
 use super::Records;
+use super::shard::LaneNotice;
 use crate::time::{Standing, Time, Timeline, batch_of, floor};
 
 /// What the reader of a partition, the workers and the clock all know of it.
@@ -16,6 +17,8 @@ pub(crate) struct Lane {
     pub name: String,
     /// Whether its records belong to the batch in which they arrive.
     pub by_arrival: bool,
+    /// Whether another shard reads it.
+    pub is_foreign: bool,
     pub(super) interval: i64,
     pub(super) timeline: Arc<Mutex<Timeline>>,
     /// Numbers the partition within its timeline.
@@ -30,6 +33,8 @@ pub(super) struct Reading {
     end: AtomicI64,
     finished: AtomicBool,
     records: AtomicU64,
+    /// For a foreign lane, those of the last notice.
+    hearings: AtomicU64,
     chunks_cut: AtomicU64,
     /// Workers decode chunks side by side, but move the watermark in chunk order, so that which
     /// records are late does not depend on their speed.
@@ -120,6 +125,39 @@ impl Lane {
     pub fn finish(&self) {
         self.timeline.lock().finish(self.slot);
         self.reading.finished.store(true, Ordering::SeqCst);
+    }
+
+    /// What the other readers must know of it.
+    pub(super) fn notice(&self) -> LaneNotice {
+        // In this order, so that the watermark is that of all before the offset, or before the end.
+        let (is_finished, offset) = (self.is_finished(), self.offset());
+        let offset = self.is_settled().then_some(offset);
+        let standing = self.standing();
+        LaneNotice {
+            source: self.source,
+            name: self.name.clone(),
+            offset,
+            watermark: standing.watermark,
+            hearings: standing.hearings,
+            is_finished,
+        }
+    }
+
+    /// Does what its reader has done. Only a run that `ends` heeds that it has finished.
+    pub(super) fn follow(&self, notice: &LaneNotice, now: Time, ends: bool) {
+        let known = (self.reading.hearings).swap(notice.hearings, Ordering::Relaxed);
+        let mut timeline = self.timeline.lock();
+        if notice.hearings != known && notice.hearings > 0 {
+            timeline.hear(self.slot, now);
+        }
+        if notice.watermark > timeline.lane_watermark(self.slot) {
+            timeline.advance(self.slot, notice.watermark, 0);
+        }
+        drop(timeline);
+        notice.offset.inspect(|offset| self.reach(*offset));
+        if notice.is_finished && ends {
+            self.finish();
+        }
     }
 
     pub fn is_finished(&self) -> bool {

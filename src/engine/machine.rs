@@ -18,7 +18,7 @@ impl Machine {
     pub fn new(plan: &Arc<Plan>, schedule: &Schedule, metrics: &Arc<Metrics>) -> Self {
         let stage = |stage| {
             let instance = |instance| Instance::new(plan, &schedule.seat(stage, instance));
-            (0..plan.width(stage)).map(instance).collect()
+            plan.instances(stage).map(instance).collect()
         };
         Self {
             plan: plan.clone(),

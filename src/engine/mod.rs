@@ -14,6 +14,7 @@ mod outbox;
 mod progress;
 mod row_shape;
 mod schedule;
+mod shard;
 mod sink;
 mod source;
 mod window_stage;
@@ -33,8 +34,10 @@ pub(crate) use progress::{Progress, SourceProgress};
 pub(crate) use row_shape::find_name;
 pub use row_shape::{Mode, RowShape};
 pub(crate) use schedule::{Schedule, Step};
+pub(crate) use shard::{Inbox, Notice, SHUFFLE, Shard, Sharding, Share, serials_heard, target_of};
 pub(crate) use sink::Output;
 pub use sink::{Commit, Encoding, Message, Outcome, Sink, SinkOpening, StepId};
+pub(crate) use source::Replica;
 pub use source::{
     Header, Opening, Partition, Polled, Position, Record, Records, Source, Survey, Waker,
 };

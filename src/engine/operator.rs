@@ -82,10 +82,8 @@ pub(crate) trait Intake: Send {
 }
 
 /// The intake of a source that has no records.
-#[cfg(feature = "sql")]
 pub(super) struct NoIntake;
 
-#[cfg(feature = "sql")]
 impl Intake for NoIntake {
     fn decode(&mut self, _: &Input<'_>, _: &mut Outbox) -> Result<Decoded> {
         Ok(Decoded::default())
@@ -142,6 +140,16 @@ pub(crate) trait StateFormat: Send + Sync {
 
     /// Merges consecutive segments of one pane. With `from_start`, none comes before them.
     fn merge(&self, segments: &[&[u8]], from_start: bool) -> Result<Vec<u8>>;
+
+    /// Makes of one segment a segment for each of several `instances`.
+    fn split(&self, _bytes: &[u8], _instances: usize) -> Result<Vec<Vec<u8>>> {
+        unreachable!("a stage whose segments have no key has one instance")
+    }
+
+    /// What else its definition would say, if what is sent to it were stored for long.
+    fn traffic(&self) -> String {
+        String::new()
+    }
 }
 
 /// Tells the next stages that their input goes on until this time, though the sources have ended.
@@ -150,6 +158,7 @@ struct Horizon(Time);
 /// An [`Operator`] whose failures and panics carry its name.
 pub(crate) struct Instance {
     name: String,
+    stage: usize,
     timeline: usize,
     operator: Box<dyn Operator>,
     readers: Vec<usize>,
@@ -164,6 +173,7 @@ impl Instance {
         let timeline = plan.stage_timeline(seat.stage);
         Self {
             name: node.name.clone(),
+            stage: seat.stage,
             timeline,
             operator: (node.operator)(seat),
             readers: plan.readers(seat.stage).collect(),
@@ -187,6 +197,9 @@ impl Instance {
     pub fn close(&mut self, step: &Step, out: &mut Outbox) -> Result<()> {
         out.begin(step);
         let frontier = step.frontiers[self.timeline];
+        if let Some(horizon) = step.horizons.get(&self.stage) {
+            self.horizon = self.horizon.max(*horizon);
+        }
         guard(&self.name, || {
             if frontier.ended && self.horizon > self.closed {
                 self.operator.close(
@@ -210,6 +223,10 @@ impl Instance {
             .unwrap_or(DAWN)
             .max(self.horizon);
         for reader in self.readers.iter().filter(|_| frontier.ended) {
+            if out.is_remote(*reader) {
+                out.report.horizons.push((*reader, horizon));
+                continue;
+            }
             out.send(
                 *reader,
                 (0..out.width(*reader))

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::shard::Shipment;
 use super::{DeadLetter, Output, Parcel, Plan, Position, Step};
 use crate::Result;
 use crate::state::{Label, Segment};
@@ -24,6 +25,10 @@ pub(crate) struct Report {
     pub due: Vec<(usize, Time)>,
     /// The size of what closing batches gave, which the schedule keeps within bounds.
     pub result_bytes: usize,
+    /// What is for stages in other shards, by shard.
+    pub shipments: Vec<(usize, Shipment)>,
+    /// How long the input of such stages goes on although the sources have ended, by stage.
+    pub horizons: Vec<(usize, Time)>,
 }
 
 impl Report {
@@ -36,6 +41,8 @@ impl Report {
         self.dead_letters.extend(other.dead_letters);
         self.due.extend(other.due);
         self.result_bytes += other.result_bytes;
+        self.shipments.extend(other.shipments);
+        self.horizons.extend(other.horizons);
     }
 }
 
@@ -90,6 +97,38 @@ impl Outbox {
                 .map(|(i, parcel)| (stage, i, parcel)),
         );
         self.bytes += bytes;
+    }
+
+    /// Whether `stage` is in other shards, and so takes [`Outbox::ship`] in place of `send` and `keep`.
+    pub fn is_remote(&self, stage: usize) -> bool {
+        self.plan.instances(stage).is_empty()
+    }
+
+    /// Sends a segment to each shard of `stage`. `encode` is told how many those are.
+    pub fn ship(
+        &mut self,
+        stage: usize,
+        label: Label,
+        encode: impl FnOnce(usize) -> Result<Vec<Vec<u8>>>,
+    ) -> Result<()> {
+        let shard = self
+            .plan
+            .shard
+            .as_ref()
+            .expect("only a shard has remote stages");
+        let holders = shard.sharding.holders(stage);
+        for (bytes, holder) in encode(holders.len())?.into_iter().zip(holders) {
+            self.bytes += bytes.len() + size_of::<Shipment>();
+            self.report.shipments.push((
+                holder,
+                Shipment {
+                    stage,
+                    label,
+                    bytes,
+                },
+            ));
+        }
+        Ok(())
     }
 
     /// Stores a change to the state of `stage`, unless it will be of no use after this step.

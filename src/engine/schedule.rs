@@ -1,11 +1,12 @@
 //! Decides how far each step closes time.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::lane::Reading;
-use super::{Lane, Plan, Progress, Report, Seat};
+use super::{Lane, Plan, Progress, Report, Seat, Shard};
 use crate::time::{DAWN, NEVER, Time, Timeline, floor};
 use crate::window::Frontier;
 
@@ -13,6 +14,9 @@ use crate::window::Frontier;
 const STEP_RESULT_BYTES: usize = 4 << 20;
 /// The most slides in one step, however small their results have been.
 const MAX_STRIDE: i64 = 1024;
+
+/// A reader learns late of the others' progress. What it reads meanwhile it does not keep.
+const READER_LEAD_FACTOR: usize = 8;
 
 /// All that one tick commits.
 #[derive(Debug)]
@@ -23,11 +27,25 @@ pub(crate) struct Step {
     pub frontiers: Vec<Frontier>,
     /// By timeline.
     pub watermarks: Vec<Time>,
+    /// By timeline, how far it could have closed.
+    pub targets: Vec<Time>,
+    /// By stage, how long its input from other shards goes on although the sources have ended.
+    pub horizons: BTreeMap<usize, Time>,
+}
+
+/// What says how far a timeline may close.
+enum Pace {
+    Watermark,
+    /// The same, in a shard that has no windows to fire on the way there.
+    Reader,
+    /// The marks that a shard gets for the timeline with this number.
+    Marks(Arc<Shard>, usize),
 }
 
 /// The closing of one timeline.
 struct Track {
     timeline: Arc<Mutex<Timeline>>,
+    pace: Pace,
     lanes: Vec<Arc<Lane>>,
     event_time: bool,
     /// Whether the timeline ends, with every window fired, once its partitions have finished.
@@ -50,35 +68,44 @@ impl Track {
         self.drains && self.lanes.iter().all(|lane| lane.is_finished())
     }
 
-    fn target(&self, interval: i64) -> Time {
-        if self.has_ended() {
-            NEVER
-        } else {
-            floor(self.timeline.lock().watermark(), interval)
-        }
+    fn target(&self, interval: i64) -> Frontier {
+        let (closed, ended) = match &self.pace {
+            Pace::Marks(shard, timeline) => return shard.senders.lock().frontier(*timeline),
+            _ if self.has_ended() => (NEVER, true),
+            _ => (floor(self.timeline.lock().watermark(), interval), false),
+        };
+        Frontier { closed, ended }
     }
 
     fn is_behind(&self, interval: i64) -> bool {
-        if self.has_ended() {
-            return !self.frontier.ended || self.due.is_some();
-        }
-        self.target(interval) > self.frontier.closed
+        let target = self.target(interval);
+        let has_more = match target.closed {
+            NEVER => self.due.is_some(),
+            closed => closed > self.frontier.closed,
+        };
+        has_more || (target.ended && !self.frontier.ended)
     }
 
     fn advance(&mut self, interval: i64) {
-        let target = self.target(interval);
+        let Frontier {
+            closed: target,
+            ended,
+        } = self.target(interval);
         // Nothing fires before `quiet_until`, so a step may jump there, and goes a stride beyond.
         let seen = self.last_target.max(self.frontier.closed);
         let quiet_until = self
             .due
             .map_or(seen, |due| seen.min(due - self.shortest_slide));
         let closed = match quiet_until {
+            _ if matches!(self.pace, Pace::Reader) => target,
             DAWN | NEVER => self.frontier.closed,
             _ => target.min(quiet_until + self.stride * self.shortest_slide),
         };
+        let closed = closed.max(self.frontier.closed);
         self.frontier = Frontier {
-            closed: closed.max(self.frontier.closed),
-            ended: target == NEVER,
+            closed,
+            // A reader that has said so stays ended, even while it waits to hear from the others.
+            ended: ended || closed == NEVER,
         };
         self.last_target = target;
         self.timeline.lock().close(self.frontier.closed);
@@ -107,13 +134,18 @@ impl Schedule {
             let watermark = progress.greatest(&plan, timeline, |source| source.watermark);
             let mut sources = (0..drains.len()).filter(|s| plan.source_timeline(*s) == timeline);
             let stages = (0..plan.stages.len()).filter(|s| plan.stage_timeline(*s) == timeline);
+            let mut line = Timeline::new(plan.interval, watermark, closed, now);
+            let pace = match plan.shard.as_ref().filter(|_| plan.has_stages(timeline)) {
+                None => Pace::Watermark,
+                Some(shard) if shard.is_reader() => {
+                    line.most_lead_bytes *= READER_LEAD_FACTOR;
+                    Pace::Reader
+                }
+                Some(shard) => Pace::Marks(shard.clone(), timeline),
+            };
             Track {
-                timeline: Arc::new(Mutex::new(Timeline::new(
-                    plan.interval,
-                    watermark,
-                    closed,
-                    now,
-                ))),
+                timeline: Arc::new(Mutex::new(line)),
+                pace,
                 lanes: Vec::new(),
                 event_time,
                 drains: sources.all(|source| drains[source]),
@@ -180,6 +212,7 @@ impl Schedule {
         if !(finite || track.drains || rules.close_when_quiet) {
             track.timeline.lock().await_when_quiet(slot, source);
         }
+        let shard = self.plan.shard.as_ref();
         let lane = Arc::new(Lane {
             source,
             partition: track
@@ -187,6 +220,7 @@ impl Schedule {
                 .iter()
                 .filter(|lane| lane.source == source)
                 .count() as u32,
+            is_foreign: shard.is_some_and(|shard| !shard.share().owns(&name)),
             name,
             by_arrival: node.event_time.is_none(),
             interval: self.plan.interval,
@@ -195,6 +229,12 @@ impl Schedule {
             reading: Reading::default(),
         });
         track.lanes.push(lane.clone());
+        if let Some(shard) = shard.filter(|shard| shard.is_reader()) {
+            if !lane.is_foreign && (shard.is_parked || track.frontier.closed == NEVER) {
+                lane.finish();
+            }
+            shard.lanes.lock().push(lane.clone());
+        }
         lane
     }
 
@@ -280,8 +320,21 @@ impl Schedule {
         self.tracks
             .iter_mut()
             .for_each(|track| track.advance(self.plan.interval));
+        // Read after the frontiers, which were sent with them.
+        let horizons = self.plan.shard.as_ref().map(|shard| {
+            let mut senders = shard.senders.lock();
+            let mut marked = self
+                .tracks
+                .iter()
+                .filter(|it| matches!(it.pace, Pace::Marks(..)));
+            senders.is_held_back =
+                marked.any(|it| it.frontier.closed < it.last_target && it.last_target != NEVER);
+            senders.horizons()
+        });
         Step {
             number: self.steps,
+            targets: self.tracks.iter().map(|track| track.last_target).collect(),
+            horizons: horizons.unwrap_or_default(),
             frontiers: self.tracks.iter().map(|track| track.frontier).collect(),
             watermarks: self
                 .tracks

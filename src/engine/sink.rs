@@ -102,7 +102,7 @@ pub struct SinkOpening {
 pub struct StepId {
     /// Random, and new after `--fresh` or a reset of the sink.
     pub life: u64,
-    /// Always 0, as one process has one shard.
+    /// Always 0. In a distributed job too, one shard writes to a sink.
     pub shard: u32,
     /// Grows from step to step, with gaps.
     pub sequence: u64,

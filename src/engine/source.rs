@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Share;
 use crate::Result;
 use crate::time::Time;
 
@@ -39,6 +40,19 @@ pub trait Source: Send + 'static {
     fn report_offsets(&mut self, _offsets: &BTreeMap<String, i64>) -> Result<()> {
         Ok(())
     }
+
+    /// For the sources of this crate that several processes can share: another like it, not yet open.
+    #[doc(hidden)]
+    fn replica(&self) -> Option<Replica> {
+        None
+    }
+}
+
+/// A source that heeds [`Opening::share`], and the way to the Kafka cluster that it reads.
+pub struct Replica {
+    pub(crate) source: Box<dyn Source>,
+    pub(crate) brokers: String,
+    pub(crate) properties: BTreeMap<String, String>,
 }
 
 /// How a source is to start.
@@ -57,6 +71,8 @@ pub struct Opening {
     pub accept_loss: bool,
     /// Whether the job reads event times from the records.
     pub event_time: bool,
+    /// The partitions that will be polled. It returns and surveys the others too.
+    pub(crate) share: Share,
 }
 
 /// What [`Source::survey`] found.

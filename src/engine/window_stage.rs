@@ -74,9 +74,10 @@ impl<L: Layout> WindowStage<L> {
             inputs,
             slide: window.slide(),
             one_slide_a_step: false,
+            stays_with_next: false,
             definition,
             state: Arc::new(StoredParts(layout.clone(), window)),
-            operator: Box::new(operator),
+            operator: Arc::new(operator),
         });
         Inlet {
             stage,
@@ -131,6 +132,17 @@ impl<L: Layout> Inlet<L> {
         };
         let last_window = self.window.end_until(expiry - 1);
         let expires = if self.gathers { last_window } else { expiry };
+        let label = Label {
+            pane: stored_pane,
+            order,
+            expires,
+            replaces: false,
+        };
+        if out.is_remote(self.stage) {
+            return out.ship(self.stage, label, |count| {
+                encode_shares(&*self.layout, part, count)
+            });
+        }
         // After its last window, a pane matters only in that an empty window is due to follow.
         let is_spent = last_window <= out.closed(self.stage);
         let encode = || {
@@ -140,16 +152,7 @@ impl<L: Layout> Inlet<L> {
                 self.layout.encode(&part)
             }
         };
-        out.keep(
-            self.stage,
-            Label {
-                pane: stored_pane,
-                order,
-                expires,
-                replaces: false,
-            },
-            encode,
-        )?;
+        out.keep(self.stage, label, encode)?;
         let bytes = self.layout.bytes(&part) + size_of::<Label>();
         let parcels = parcels(&*self.layout, pane, order, part, out.width(self.stage))?;
         out.send(self.stage, parcels, bytes);
@@ -163,6 +166,18 @@ enum Delivery<P> {
     EmitterState(Label, Vec<u8>),
 }
 
+fn shares<L: Layout>(layout: &L, part: L::Part, instances: usize) -> Result<Vec<L::Part>> {
+    match instances {
+        1 => Ok(vec![part]),
+        _ => layout.split(part, instances),
+    }
+}
+
+fn encode_shares<L: Layout>(layout: &L, part: L::Part, instances: usize) -> Result<Vec<Vec<u8>>> {
+    let shares = shares(layout, part, instances)?;
+    shares.iter().map(|share| layout.encode(share)).collect()
+}
+
 fn parcels<L: Layout>(
     layout: &L,
     pane: Time,
@@ -170,12 +185,7 @@ fn parcels<L: Layout>(
     part: L::Part,
     instances: usize,
 ) -> Result<Vec<Parcel>> {
-    let shares = if instances == 1 {
-        vec![part]
-    } else {
-        layout.split(part, instances)?
-    };
-    Ok(shares
+    Ok(shares(layout, part, instances)?
         .into_iter()
         .map(|share| Box::new(Delivery::Part(pane, order, share)) as _)
         .collect())
@@ -214,6 +224,13 @@ impl<L: Layout> StateFormat for StoredParts<L> {
             .map(|bytes| self.part(bytes))
             .collect::<Result<_>>()?;
         self.0.encode(&self.0.merge(parts)?)
+    }
+
+    fn split(&self, bytes: &[u8], instances: usize) -> Result<Vec<Vec<u8>>> {
+        match bytes {
+            [] => Ok(vec![Vec::new(); instances]),
+            _ => encode_shares(&*self.0, self.0.decode(bytes)?, instances),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Chunk, Decoded, Group, Input, Intake, Outbox, Plan, Report, Step, gate};
+use super::{Chunk, Decoded, Group, Input, Intake, Outbox, Plan, Report, Step, gate, shard};
 use crate::Result;
 use crate::error::guard;
 use crate::metrics::Metrics;
@@ -43,6 +43,9 @@ impl Worker {
         let source = &self.plan.sources[turn.lane.source];
         let (intake, out) = (&mut self.intakes[turn.lane.source], &mut self.out);
         let mut records = chunk.records();
+        if self.plan.is_shuffle(turn.lane.source) {
+            return (records.iter()).try_for_each(|it| shard::unpack(&self.plan, it.value, out));
+        }
         self.metrics.records.add(records.len());
         self.metrics.tombstones.add(chunk.count() - records.len());
         super::refuse_oversized(&source.name, &*chunk, &mut records, |l| out.reject(l));

@@ -25,12 +25,12 @@ pub(crate) use self::init::{Draft, Origin, SampledFormat};
 pub(crate) use self::letters::Letters;
 use self::order::Planned;
 pub(crate) use self::stores::Asking;
-use crate::Result;
-use crate::engine::{Graph, SinkNode};
-use crate::runtime::{Document, Section, Settings, check_name};
+use crate::engine::{Graph, SinkNode, StageNode};
+use crate::runtime::{Document, Section, Settings, check_name, obstacles};
 use crate::sql::{Catalog, Links, UTC};
 use crate::status::Listen;
 use crate::time::{Calendar, millis};
+use crate::{Problem, Result};
 
 /// A job file, checked and planned. Nothing has been connected to.
 pub(crate) struct Job {
@@ -96,6 +96,18 @@ impl Job {
             broken,
         );
         let mut graph = Graph::default();
+        let looks_up = |table: &tables::StreamTable<'_>| {
+            let cause = format!(
+                "table `{}` holds a stream's result in one process",
+                table.name
+            );
+            (
+                cause,
+                "write the result to a topic and look that up as a Kafka table",
+            )
+        };
+        graph.needs_one_process = tables.of_streams.iter().map(looks_up).collect();
+        settings.distributed &= case.is_none();
         match case {
             Some(case) => case.finish(&root, &clock, &mut streams, &mut graph),
             None => sinks::read(&root, &settings, &clock, &mut streams, &mut graph),
@@ -135,6 +147,13 @@ impl Job {
         for (name, loader) in tables.loaders {
             graph.add_source(crate::engine::SourceNode::without_records(name), loader);
         }
+        for Problem { cause, hint, .. } in obstacles(&graph, &settings) {
+            root.complain("distributed", cause, hint);
+        }
+        document.finish()?;
+        if settings.distributed {
+            explanation.push(placement(&graph));
+        }
         Ok(Self {
             settings,
             graph,
@@ -164,6 +183,20 @@ fn guarantee(SinkNode { name, store }: &SinkNode, settings: &Settings) -> String
         (None, _) => "at least once",
     };
     format!("sink {name}: {destination}, {guarantee}\n")
+}
+
+/// Which streams of a distributed job have their windows in many processes.
+fn placement(graph: &Graph) -> String {
+    let rings = graph.stages.iter().filter(|it| !it.name.contains('/'));
+    let line = |ring: &StageNode| {
+        let place = match (ring.can_spread(), ring.stays_with_next) {
+            (true, _) => "is spread over the processes by key",
+            (_, true) => "is in one process, as each slide passes on only what has changed",
+            _ => "is in one process, as it has no key to spread by, or a parallelism of 1",
+        };
+        format!("distributed: the window of {} {place}\n", ring.name)
+    };
+    rings.map(line).collect()
 }
 
 /// The zone as SQL names it, and its days.
@@ -198,12 +231,6 @@ fn refuse_later_features(root: &Section<'_>) {
         if root.has(key) {
             not_yet(root, key, &format!("`{key}`"));
         }
-    }
-    if root
-        .text("distributed")
-        .is_some_and(|value| !value.eq_ignore_ascii_case("false"))
-    {
-        not_yet(root, "distributed", "any `distributed` but false");
     }
     // A job's own tests do not affect a run.
     root.has("tests");

@@ -9,6 +9,7 @@ use super::Latency;
 use crate::time::Time;
 
 const MOST_POINTS: usize = 600;
+const LEAST_SPACING: Duration = Duration::from_millis(800);
 /// A point's percentiles are those of the steps in this span before it, up to a number of them.
 const LATENCY_SPAN: Duration = Duration::from_secs(30);
 const MOST_LATENCIES: usize = 1024;
@@ -55,6 +56,13 @@ impl History {
     }
 
     pub fn add_point(&mut self, now: Instant, time: Time, records: u64) {
+        // Each shard of a process asks, at its own time.
+        if self
+            .last
+            .is_some_and(|(then, _)| now - then < LEAST_SPACING)
+        {
+            return;
+        }
         let Some((then, before)) = self.last.replace((now, records)) else {
             return;
         };

@@ -106,6 +106,8 @@ pub(crate) struct Metrics {
     pub tombstones: Counter,
     pub dead_letters: Counter,
     pub late: Counter,
+    /// What shards have sent each other, before compression.
+    pub shuffled_bytes: Counter,
     pub latest_letters: LatestLetters,
     /// Times the printing of results.
     pub console: Arc<Activity>,
@@ -122,6 +124,7 @@ impl Default for Metrics {
             tombstones: Counter::default(),
             dead_letters: Counter::default(),
             late: Counter::default(),
+            shuffled_bytes: Counter::default(),
             latest_letters: LatestLetters::default(),
             console: Arc::default(),
             history: Mutex::default(),
@@ -182,6 +185,7 @@ impl Metrics {
             dead_letters = self.dead_letters.get(),
             late = self.late.get(),
             tombstones = self.tombstones.get(),
+            shuffled_bytes = Some(self.shuffled_bytes.get()).filter(|bytes| *bytes > 0),
             "progress"
         );
         for Percentiles {

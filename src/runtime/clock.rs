@@ -151,18 +151,17 @@ impl Clock {
     fn take_survey(&mut self, source: usize, mut survey: Survey, checked: Time) {
         let mut added = Vec::new();
         for partition in survey.added.drain(..) {
-            tracing::info!(
-                source = self.wiring.plan.sources[source].name,
-                partition = partition.name(),
-                "new partition"
-            );
             let lane = self.schedule.add_lane(
                 source,
                 partition.name(),
                 false,
                 self.wiring.wall_clock.now(),
             );
-            added.push((partition, lane));
+            if !lane.is_foreign {
+                let source = &self.wiring.plan.sources[source].name;
+                tracing::info!(source, partition = lane.name, "new partition");
+                added.push((partition, lane));
+            }
         }
         self.start_reading(added);
         for lane in self.schedule.lanes().filter(|lane| lane.source == source) {
@@ -188,7 +187,9 @@ impl Clock {
         if self.stopped.replace(Instant::now()).is_some() {
             return Err(self.unfinished("it was told to stop twice"));
         }
-        tracing::info!("stopping");
+        if self.has_the_log() {
+            tracing::info!("stopping");
+        }
         self.deadline = Some(Instant::now() + STOP_PATIENCE);
         if self.phase == Phase::Reading {
             self.drains = false;
@@ -353,8 +354,23 @@ impl Clock {
         self.deadline = self.deadline.map(|_| Instant::now() + STOP_PATIENCE);
     }
 
+    /// The shards of a process share one log, and their owner writes to it for them.
+    fn has_the_log(&self) -> bool {
+        self.wiring.plan.shard.is_none()
+    }
+
     fn log(&mut self) {
-        if self.last_report.elapsed() >= self.report_interval {
+        // One reader speaks for all, as each follows every partition.
+        if self
+            .wiring
+            .plan
+            .shard
+            .as_ref()
+            .is_some_and(|it| it.number > 0)
+        {
+            return;
+        }
+        if self.has_the_log() && self.last_report.elapsed() >= self.report_interval {
             self.last_report = Instant::now();
             self.wiring.metrics.report_recent(self.lag());
         }
@@ -430,6 +446,8 @@ impl Role for Clock {
 
 impl Drop for Clock {
     fn drop(&mut self) {
-        self.wiring.metrics.report_whole_run(self.lag());
+        if self.has_the_log() {
+            self.wiring.metrics.report_whole_run(self.lag());
+        }
     }
 }

@@ -13,7 +13,7 @@ use crate::metrics::{Activity, Latency};
 
 pub(super) enum JournalMail {
     /// One actor's part of a step.
-    Report(Arc<Tick>, Report),
+    Report(Arc<Tick>, Box<Report>),
     Close {
         drained: bool,
     },
@@ -40,9 +40,9 @@ impl JournalActor {
         wiring
             .metrics
             .record(Latency::Processing, processed - tick.began);
-        let mut report = std::mem::take(&mut self.step);
+        let report = std::mem::take(&mut self.step);
         let outcome = Report {
-            due: std::mem::take(&mut report.due),
+            due: report.due.clone(),
             result_bytes: report.result_bytes,
             ..Report::default()
         };
@@ -88,7 +88,7 @@ impl Role for JournalActor {
             JournalMail::Report(tick, report) => {
                 let wiring = &self.wiring;
                 let instances: usize = wiring.windows.iter().map(Vec::len).sum();
-                self.step.absorb(report);
+                self.step.absorb(*report);
                 self.reports =
                     (self.reports + 1) % (tick.partitions + wiring.workers.len() + instances);
                 if self.reports == 0 {

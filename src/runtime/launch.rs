@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::{Settings, Until};
 use crate::checkpoint::{Checkpoint, Console, Delivery, Recovery, Store};
-use crate::engine::{Graph, Lane, Machine, Opening, Partition, Plan, Schedule, Source};
+use crate::engine::{Graph, Lane, Machine, Opening, Partition, Plan, Schedule, Share, Source};
 use crate::error::guard;
 use crate::metrics::Metrics;
 use crate::status::{Board, Outline};
-use crate::time::millis;
+use crate::time::{NEVER, millis};
 use crate::{Error, Result};
 
 /// What a run starts from. The last sink of `graph` is the one for dead letters.
@@ -42,6 +42,15 @@ pub(crate) struct Launched {
 
 impl Launch<'_> {
     pub fn run(self) -> Result<Launched> {
+        self.run_with(Recovery::load)
+    }
+
+    /// For a job that is only to be dealt out to shards, and may not fit in one process.
+    pub fn run_without_state(self) -> Result<Launched> {
+        self.run_with(|_, _| Ok(()))
+    }
+
+    fn run_with(self, load: fn(&Recovery, &mut Machine) -> Result<()>) -> Result<Launched> {
         let Self {
             graph,
             settings,
@@ -56,17 +65,32 @@ impl Launch<'_> {
             connectors: mut sources,
             stages,
             mut sinks,
+            shard,
             ..
         } = graph;
         let interval = millis(settings.batch_interval);
-        let plan = Arc::new(Plan::new(
+        let mut plan = Plan::new(
             nodes,
             stages,
             interval,
             settings.parallelism,
             settings.checkpoint.is_some(),
-        ));
+        );
+        let share = shard.as_ref().map_or(Share::All, |shard| shard.share());
+        let metrics = shard
+            .as_ref()
+            .map_or_else(Arc::default, |it| it.metrics.clone());
+        plan.shard = shard;
+        let plan = Arc::new(plan);
         let mut recovery = Recovery::read(store, &plan, &sinks, &settings.reset, new_life)?;
+        // Only a reader's time ever closes for good.
+        let has_drained = (recovery.progress().0.values()).any(|source| source.closed == NEVER);
+        if has_drained && settings.until != Until::Drained {
+            return Err(Error::invalid(
+                "the job was drained, which is final: it cannot read on",
+                "run with --drain to finish that, or with --fresh to set the checkpoint aside and start over",
+            ));
+        }
 
         let mut opened = Vec::new();
         for (index, (source, node)) in sources.iter_mut().zip(&plan.sources).enumerate() {
@@ -81,13 +105,15 @@ impl Launch<'_> {
                 until_end: settings.until != Until::Stopped,
                 accept_loss: settings.reset.contains(&node.name),
                 event_time: node.event_time.is_some(),
+                share,
             };
             let partitions = persist(&format!("source `{}`", node.name), wait_out, || {
                 source.open(&opening)
             })?;
             let positions = partitions
                 .iter()
-                .map(|partition| (partition.name(), partition.position()));
+                .map(|partition| (partition.name(), partition.position()))
+                .filter(|(name, _)| share.owns(name));
             recovery.set_positions(index, BTreeMap::from_iter(positions));
             opened.extend(partitions.into_iter().map(|partition| (index, partition)));
         }
@@ -129,10 +155,10 @@ impl Launch<'_> {
             let lane = schedule.add_lane(source, partition.name(), finite[source], now);
             (partition, lane)
         };
-        let partitions = opened.into_iter().map(with_lane).collect();
-        let metrics = Arc::new(Metrics::default());
+        let partitions = opened.into_iter().map(with_lane);
+        let partitions = partitions.filter(|(_, lane)| !lane.is_foreign).collect();
         let mut machine = Machine::new(&plan, &schedule, &metrics);
-        recovery.load(&mut machine)?;
+        load(&recovery, &mut machine)?;
         let checkpoint = recovery.begin(console, metrics.clone())?;
         let ends = drains || settings.until == Until::End;
         Ok(Launched {

@@ -9,6 +9,7 @@
 
 mod actor;
 mod clock;
+mod cluster;
 mod document;
 #[cfg(feature = "sql")]
 mod excerpt;
@@ -17,6 +18,7 @@ mod journal;
 mod launch;
 mod logging;
 mod partition;
+mod run;
 mod settings;
 mod sink;
 mod source;
@@ -27,6 +29,9 @@ mod worker;
 
 use crate::connectors::retry;
 
+pub(crate) use cluster::obstacles;
+#[cfg(test)]
+pub(crate) use cluster::{Blueprint, shape};
 #[cfg(feature = "sql")]
 pub(crate) use document::{Document, Section, did_you_mean, read_text, suggest};
 pub use handle::JobHandle;

@@ -125,7 +125,8 @@ impl PartitionActor {
             Report {
                 positions,
                 ..Report::default()
-            },
+            }
+            .into(),
         ));
     }
 }

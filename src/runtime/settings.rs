@@ -49,6 +49,12 @@ pub struct Settings {
     /// The folder of the checkpoint, or its `s3://bucket/prefix`, for which `AWS_*` variables give
     /// the keys and the server. `None` turns it off.
     pub checkpoint: Option<PathBuf>,
+    /// Whether every process that is started with this job and checkpoint takes a share of the work.
+    /// `docs/distributed.md` says what that needs.
+    pub distributed: bool,
+    /// Into how many shares a distributed job's partitions and keys are divided, from 1 to 128.
+    /// `None` keeps the number that it has, or chooses one.
+    pub shards: Option<usize>,
     /// The folder for dead letters, unless they have a sink of their own.
     pub dead_letters: PathBuf,
     /// Where to serve the status page, `/metrics` and `/healthz`. A program opens no port unless it
@@ -85,6 +91,8 @@ impl Settings {
             report_interval: Duration::from_secs(10),
             dead_letters: home.join("dead-letters"),
             checkpoint: Some(home),
+            distributed: false,
+            shards: None,
             listen: Listen::Off,
             allowed_hosts: Vec::new(),
             stalled_after: Duration::from_secs(15),
@@ -132,6 +140,9 @@ impl Settings {
             .interval("report_interval")
             .unwrap_or(self.report_interval);
         self.parallelism = root.parallelism().unwrap_or(self.parallelism);
+        self.distributed = root.flag("distributed").unwrap_or(self.distributed);
+        self.shards =
+            (root.count("shards", "leave it out to have one for each partition")).or(self.shards);
         self.log_format = root
             .parse("log_format", "use \"text\" or \"json\"", str::parse)
             .unwrap_or(self.log_format);
@@ -161,7 +172,8 @@ impl Settings {
     /// Says what is wrong with settings that a program filled in.
     pub(crate) fn check(&self) -> Result<(), String> {
         check_job_name(&self.name)?;
-        check_parallelism(self.parallelism)?;
+        check_count("parallelism", self.parallelism)?;
+        self.shards.map_or(Ok(()), |it| check_count("shards", it))?;
         self.location().map_err(|cause| cause.to_string())?;
         let is_whole = self.batch_interval.subsec_nanos().is_multiple_of(1_000_000);
         if self.batch_interval.is_zero() || !is_whole || self.report_interval.is_zero() {
@@ -225,20 +237,26 @@ impl Section<'_> {
     }
 
     pub fn parallelism(&self) -> Option<usize> {
-        self.parse("parallelism", "leave it out to use all cores", |text| {
+        self.count("parallelism", "leave it out to use all cores")
+    }
+
+    /// A number of shares of the key groups.
+    fn count(&self, key: &'static str, hint: &str) -> Option<usize> {
+        self.parse(key, hint, |text| {
             let number = text
                 .trim()
                 .parse()
                 .map_err(|_| format!("\"{text}\" is not a whole number above 0"))?;
-            check_parallelism(number).map(|()| number)
+            check_count(key, number).map(|()| number)
         })
     }
 }
 
-fn check_parallelism(parallelism: usize) -> Result<(), String> {
-    let fits = (1..=KEY_GROUPS).contains(&parallelism);
+fn check_count(key: &str, count: usize) -> Result<(), String> {
+    let what = key.replace("shards", "number of shards");
+    let fits = (1..=KEY_GROUPS).contains(&count);
     fits.then_some(()).ok_or(format!(
-        "a parallelism of {parallelism} is not between 1 and {KEY_GROUPS}"
+        "a {what} of {count} is not between 1 and {KEY_GROUPS}"
     ))
 }
 

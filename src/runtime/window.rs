@@ -34,7 +34,7 @@ impl WindowActor {
         let feeds_it = |other: &usize| plan.stages[stage].inputs.contains(&Upstream::Stage(*other));
         let instances: usize = (0..stage)
             .filter(feeds_it)
-            .map(|other| plan.width(other))
+            .map(|other| plan.instances(other).len())
             .sum();
         let senders = instances
             + if plan.reads_a_source(stage) {
@@ -84,7 +84,7 @@ impl Role for WindowActor {
                 .mark(self.wiring.plan.readers(self.stage), &tick);
             self.wiring
                 .journal
-                .send(JournalMail::Report(tick, self.out.take_results()));
+                .send(JournalMail::Report(tick, self.out.take_results().into()));
         }
         Ok(())
     }

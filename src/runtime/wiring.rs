@@ -109,6 +109,11 @@ impl Wiring {
         let watched = Arc::downgrade(&wiring);
         (wiring.board).probe_with(move || watched.upgrade()?.checkpoint.stored());
 
+        if let Some(shard) = &wiring.plan.shard {
+            let clock = wiring.clock.clone();
+            shard.wake_with(Arc::new(move || clock.send(ClockMail::Look)));
+        }
+
         let threads: Vec<_> = (0..widest).map(|_| thread()).collect();
         for ((mailbox, (number, worker)), thread) in worker_mailboxes
             .into_iter()

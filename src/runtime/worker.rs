@@ -58,7 +58,8 @@ impl WorkerActor {
             .add_sent(std::mem::take(&mut self.worker.out.bytes), lane.by_arrival);
         drop(credit);
         let closable = lane.closable();
-        if std::mem::replace(&mut self.closable[lane.source], closable) != closable || is_full {
+        let has_moved = std::mem::replace(&mut self.closable[lane.source], closable) != closable;
+        if has_moved || is_full || self.wiring.plan.is_shuffle(lane.source) {
             self.wiring.clock.send(ClockMail::Look);
         }
         Ok(())
@@ -73,7 +74,9 @@ impl WorkerActor {
             (0..plan.stages.len()).filter(|stage| plan.reads_a_source(*stage)),
             &tick,
         );
-        wiring.journal.send(JournalMail::Report(tick, report));
+        wiring
+            .journal
+            .send(JournalMail::Report(tick, report.into()));
         (self.step, self.marks) = (self.step + 1, 0);
         std::mem::take(&mut self.early)
             .into_iter()

@@ -2,6 +2,7 @@
 //!
 //! Its reader takes each file away as soon as it appears, so only the journal knows what has passed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -16,11 +17,13 @@ use crate::{Error, Result};
 pub(super) struct Folder {
     fate: Arc<Fate>,
     files: Arc<Mutex<Files>>,
+    epoch: u64,
 }
 
 #[derive(Default)]
 struct Files {
-    hidden: Option<HiddenFile>,
+    /// By the epoch of its writer.
+    hidden: BTreeMap<u64, HiddenFile>,
     published: Vec<Row>,
 }
 
@@ -35,6 +38,7 @@ impl Folder {
         Self {
             fate: fate.clone(),
             files: Arc::default(),
+            epoch: 0,
         }
     }
 
@@ -53,8 +57,8 @@ impl Folder {
 }
 
 impl Files {
-    fn reveal(&mut self) {
-        if let Some(file) = self.hidden.take() {
+    fn reveal(&mut self, epoch: u64) {
+        if let Some(file) = self.hidden.remove(&epoch) {
             self.published
                 .extend(file.rows.into_iter().take(file.synced_rows));
         }
@@ -73,20 +77,20 @@ impl Sink for Folder {
     fn open(&mut self, opening: &SinkOpening) -> Result<u64> {
         self.reach()?;
         let mut files = self.files.lock();
-        files
-            .hidden
-            .take_if(|file| file.first_step > opening.passed);
-        if files.hidden.is_some() {
+        self.epoch = opening.epoch;
+        let prepared = files.hidden.get(&opening.prepared_in);
+        if prepared.is_some_and(|file| file.first_step <= opening.passed) {
             self.fate.note(Incident::PublishedByRestart);
-            files.reveal();
+            files.reveal(opening.prepared_in);
         }
+        files.hidden.retain(|epoch, _| *epoch > opening.epoch);
         Ok(opening.passed)
     }
 
     fn commit(&mut self, commit: &Commit<'_>) -> Result<Outcome> {
         self.reach()?;
         let mut files = self.files.lock();
-        let file = files.hidden.get_or_insert(HiddenFile {
+        let file = files.hidden.entry(self.epoch).or_insert(HiddenFile {
             first_step: commit.id.sequence,
             rows: Vec::new(),
             synced_rows: 0,
@@ -98,7 +102,7 @@ impl Sink for Folder {
     fn prepare(&mut self, closing: bool) -> Result<bool> {
         let mut files = self.files.lock();
         let is_due = closing || self.fate.one_in(3);
-        let Some(file) = files.hidden.as_mut().filter(|_| is_due) else {
+        let Some(file) = files.hidden.get_mut(&self.epoch).filter(|_| is_due) else {
             return Ok(false);
         };
         self.reach()?;
@@ -108,7 +112,7 @@ impl Sink for Folder {
 
     fn publish(&mut self) -> Result<()> {
         self.reach()?;
-        self.files.lock().reveal();
+        self.files.lock().reveal(self.epoch);
         self.reach()
     }
 }

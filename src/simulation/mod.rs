@@ -4,6 +4,7 @@
 //! `SIMULATION_SEEDS=100000 cargo test --release --lib simulation` runs more seeds, and
 //! `SIMULATION_FIRST_SEED=N SIMULATION_SEEDS=1` repeats one.
 
+mod cluster;
 mod disk;
 mod fate;
 mod folder;
@@ -11,6 +12,7 @@ mod input;
 mod job;
 mod reference;
 mod run;
+mod shuffle;
 mod source;
 mod table;
 mod tests;

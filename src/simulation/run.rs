@@ -14,18 +14,18 @@ use crate::{Error, Result};
 /// A run that has not ended after this many acts never will.
 const MOST_ACTS: usize = 100_000;
 
-pub(super) struct Run<'a> {
-    fate: &'a Fate,
-    time: &'a AtomicI64,
+pub(super) struct Run {
+    fate: Arc<Fate>,
+    time: Arc<AtomicI64>,
     job: Launched,
     snapshot: Option<PlannedSnapshot>,
 }
 
-impl<'a> Run<'a> {
-    pub fn new(fate: &'a Fate, time: &'a Arc<AtomicI64>, job: Launched) -> Self {
+impl Run {
+    pub fn new(fate: &Arc<Fate>, time: &Arc<AtomicI64>, job: Launched) -> Self {
         Self {
-            fate,
-            time,
+            fate: fate.clone(),
+            time: time.clone(),
             job,
             snapshot: None,
         }
@@ -34,23 +34,32 @@ impl<'a> Run<'a> {
     /// Runs until the job has drained, or is stopped cleanly, and says whether it has drained.
     pub fn play(mut self) -> Result<bool> {
         for _ in 0..MOST_ACTS {
-            let has_read_all = self.job.schedule.lanes().all(|lane| lane.is_finished());
-            if has_read_all && !self.job.schedule.is_behind() {
-                return self.close(true);
-            }
-            if !has_read_all && self.fate.fault_one_in(200) {
-                self.fate.note(Incident::CleanStop);
-                return self.close(false);
-            }
-            match self.fate.pick(0..32) {
-                0..12 => self.read()?,
-                12..16 => self.step()?,
-                16..29 => drop(self.deliver(self.fate.pick(0..self.job.deliveries.len()), false)?),
-                29 => self.go_on_with_snapshot()?,
-                _ => self.let_time_pass(),
+            if let Some(has_drained) = self.act()? {
+                return Ok(has_drained);
             }
         }
         Err(Error::failed("the job does not end"))
+    }
+
+    /// Does one thing. If the run is then over, says whether it has reached its end.
+    pub fn act(&mut self) -> Result<Option<bool>> {
+        let has_read_all = self.job.schedule.lanes().all(|lane| lane.is_finished());
+        if has_read_all && !self.job.schedule.is_behind() {
+            return self.close(true).map(Some);
+        }
+        if !has_read_all && self.fate.fault_one_in(200) {
+            self.fate.note(Incident::CleanStop);
+            return self.close(false).map(Some);
+        }
+        match self.fate.pick(0..32) {
+            // A reader may have no partition of its own.
+            0..12 if !self.job.partitions.is_empty() => self.read()?,
+            0..16 => self.step()?,
+            16..29 => drop(self.deliver(self.fate.pick(0..self.job.deliveries.len()), false)?),
+            29 => self.go_on_with_snapshot()?,
+            _ => self.let_time_pass(),
+        }
+        Ok(None)
     }
 
     fn now(&self) -> Time {
@@ -65,6 +74,9 @@ impl<'a> Run<'a> {
     fn read(&mut self) -> Result<()> {
         let (now, choice) = (self.now(), self.fate.pick(0..self.job.partitions.len()));
         let (partition, lane) = &mut self.job.partitions[choice];
+        if lane.is_finished() {
+            return Ok(());
+        }
         match partition.poll()? {
             Polled::Records(records) => {
                 let worker = self.fate.pick(0..self.job.plan.workers);
@@ -109,7 +121,7 @@ impl<'a> Run<'a> {
     }
 
     /// Ends as the clock does: a last step, each sink in order, and then the journal.
-    fn close(mut self, drained: bool) -> Result<bool> {
+    fn close(&mut self, drained: bool) -> Result<bool> {
         self.step()?;
         for sink in 0..self.job.deliveries.len() {
             while self.deliver(sink, true)? {}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::fate::Fate;
 use super::input::Log;
-use crate::engine::{Opening, Partition, Polled, Position, Source};
+use crate::engine::{Opening, Partition, Polled, Position, Replica, Source};
 use crate::testing::MemoryRecords;
 use crate::{Error, Result};
 
@@ -29,6 +29,15 @@ impl Source for LogSource {
             }) as _
         };
         Ok(self.log.iter().enumerate().map(reader).collect())
+    }
+
+    fn replica(&self) -> Option<Replica> {
+        let (fate, log) = (self.fate.clone(), self.log.clone());
+        Some(Replica {
+            source: Box::new(Self { fate, log }),
+            brokers: String::new(),
+            properties: Default::default(),
+        })
     }
 }
 

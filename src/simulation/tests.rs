@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::num::NonZero;
 use std::sync::Arc;
 
+use super::cluster::{Cluster, Event};
 use super::fate::{Fate, Incident, Sabotage};
 use super::input::Input;
 use super::job::Results;
@@ -17,10 +18,10 @@ fn number_from_environment(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
 }
 
-/// Runs a trial, and says how its results differ from `expected`. One that was rightly refused may
+/// Says how a trial's results differ from `expected`. One that was rightly refused may
 /// lack the last of them.
-fn check(fate: &Arc<Fate>, input: &Input, expected: &Results) -> Result<(), String> {
-    let (results, is_whole) = match Trial::new(fate, input).play() {
+fn check(ending: crate::Result<Ending>, expected: &Results) -> Result<(), String> {
+    let (results, is_whole) = match ending {
         Ok(Ending::Drained(results)) => (results, true),
         Ok(Ending::Refused(results)) => (results, false),
         Err(error) => return Err(format!("the job stopped: {error}")),
@@ -42,11 +43,12 @@ fn check_seed(seed: u64, sabotage: Option<Sabotage>) -> Result<BTreeSet<Incident
     let input = Input::generate(seed / SEEDS_PER_INPUT);
     let expected = reference::results(&input);
     if seed.is_multiple_of(SEEDS_PER_INPUT) {
-        let undisturbed = check(&Arc::new(Fate::new(seed, false, None)), &input, &expected);
+        let fate = Arc::new(Fate::new(seed, false, None));
+        let undisturbed = check(Trial::new(&fate, &input).play(), &expected);
         undisturbed.unwrap_or_else(|fault| panic!("seed {seed}, undisturbed: {fault}"));
     }
     let fate = Arc::new(Fate::new(seed, true, sabotage));
-    check(&fate, &input, &expected).map(|()| fate.incidents())
+    check(Trial::new(&fate, &input).play(), &expected).map(|()| fate.incidents())
 }
 
 #[test]
@@ -74,6 +76,23 @@ fn output_equals_that_of_an_undisturbed_run() {
             Incident::COUNT,
             "only {incidents:?} happened"
         );
+    }
+}
+
+#[test]
+fn shards_that_move_and_old_owners_that_wake_change_no_output() {
+    let first = number_from_environment("SIMULATION_FIRST_SEED", 0);
+    // A seed costs ten times what it does in one process.
+    let count = number_from_environment("SIMULATION_SEEDS", 1000).div_ceil(10);
+    let mut events = BTreeSet::new();
+    for seed in first..first + count {
+        let (input, fate) = (Input::generate(seed), Arc::new(Fate::new(seed, true, None)));
+        let ending = Cluster::start(Trial::new(&fate, &input), &mut events).and_then(Cluster::play);
+        check(ending, &reference::results(&input))
+            .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
+    }
+    if count >= 100 {
+        assert_eq!(events.len(), Event::COUNT, "only {events:?} happened");
     }
 }
 

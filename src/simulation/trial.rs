@@ -8,9 +8,11 @@ use super::fate::{Fate, Incident};
 use super::input::{INTERVAL, Input, WALL_CLOCK_START};
 use super::job::{self, Results, Sinks};
 use super::run::Run;
+use crate::checkpoint::Store;
+use crate::engine::Graph;
 use crate::runtime::{Launch, Launched};
 use crate::time::Time;
-use crate::{Error, Result, WallClock};
+use crate::{Error, Result, Settings, WallClock};
 
 /// The process after this many is left to finish.
 const MOST_CRASHES: u32 = 6;
@@ -25,11 +27,11 @@ pub(super) enum Ending {
 }
 
 pub(super) struct Trial<'a> {
-    fate: Arc<Fate>,
+    pub fate: Arc<Fate>,
     input: &'a Input,
-    disk: Arc<Disk>,
-    sinks: Sinks,
-    time: Arc<AtomicI64>,
+    pub disk: Arc<Disk>,
+    pub sinks: Sinks,
+    pub time: Arc<AtomicI64>,
     /// Damage that no process has got past yet.
     damage: Option<Damage>,
     /// The steps whose entries were damaged, and never repaired.
@@ -95,33 +97,44 @@ impl<'a> Trial<'a> {
             true => self.fate.pick(0..100),
             false => usize::MAX,
         });
-        let job = self.launch().inspect_err(|error| {
-            if Fate::is_crash(error) {
-                self.fate.note(Incident::CrashInRecovery);
-            }
-        })?;
+        let (graph, settings) = self.build()?;
+        let job = self
+            .launch(graph, &settings, self.disk.clone(), |it| it.run())
+            .inspect_err(|error| {
+                if Fate::is_crash(error) {
+                    self.fate.note(Incident::CrashInRecovery);
+                }
+            })?;
         if self.damage.take().is_some() {
             self.fate.note(Incident::DamageSetAside);
         }
         Run::new(&self.fate, &self.time, job).play()
     }
 
-    fn launch(&self) -> Result<Launched> {
+    pub fn build(&self) -> Result<(Graph, Settings)> {
         let time = self.time.clone();
         let wall_clock = WallClock::new(move || time.load(Ordering::Relaxed));
-        let (graph, settings) = job::build(&self.fate, self.input, &self.sinks, wall_clock)?;
-        Launch {
+        job::build(&self.fate, self.input, &self.sinks, wall_clock)
+    }
+
+    pub fn launch(
+        &self,
+        graph: Graph,
+        settings: &Settings,
+        store: Arc<dyn Store>,
+        how: fn(Launch<'_>) -> Result<Launched>,
+    ) -> Result<Launched> {
+        how(Launch {
             graph,
-            settings: &settings,
-            store: self.disk.clone(),
+            settings,
+            store,
             console: Box::new(|_| Err(Error::failed("the job has no console"))),
             new_life: &mut || self.fate.pick(0..usize::MAX) as u64,
             wait_out: &mut |error| match error {
                 Error::Outage(_) => Ok(()),
                 other => Err(other),
             },
-        }
-        .run()
+        })
     }
 
     /// What happens between two processes. The wall clock may also be set back.

@@ -116,9 +116,10 @@ impl SourceReader {
         let reader = Arc::new(self);
         SourceNode {
             name: reader.relation.name.clone(),
+            has_records: true,
             event_time: reader.event_time.as_ref().map(|(.., rules)| *rules),
             windows: windows.into_iter().collect(),
-            intake: Box::new(move || {
+            intake: Arc::new(move || {
                 let declared = &reader.relation.columns[..reader.relation.declared];
                 Box::new(SqlIntake {
                     decoder: Decoder::new(&reader.decoding, &reader.times, declared, |column| {

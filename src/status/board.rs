@@ -93,7 +93,7 @@ impl Board {
         metrics: &Arc<Metrics>,
         wall_clock: &WallClock,
     ) -> Arc<Self> {
-        let instances = (0..plan.stages.len()).map(|stage| several(plan.width(stage)));
+        let instances = (0..plan.stages.len()).map(|stage| several(plan.instances(stage).len()));
         let board = Self {
             sources: several(plan.sources.len()),
             workers: several(plan.workers),

@@ -13,11 +13,15 @@ mod preview;
 mod progress;
 mod prometheus;
 mod server;
+mod shards;
 mod view;
 mod words;
 
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 pub(crate) use board::Board;
 pub use listen::Listen;
@@ -34,7 +38,8 @@ pub(crate) struct Status {
     stalled_after: Duration,
     /// Hears of the outages that keep the job from starting.
     pub launch: Activity,
-    board: OnceLock<Arc<Board>>,
+    /// By shard. It is `None` until the job runs, and a process of a distributed job may have none.
+    boards: Mutex<Option<BTreeMap<usize, Arc<Board>>>>,
 }
 
 impl Status {
@@ -44,12 +49,36 @@ impl Status {
             began: Instant::now(),
             stalled_after,
             launch: Activity::default(),
-            board: OnceLock::new(),
+            boards: Mutex::default(),
         })
     }
 
-    /// Notes that the job runs.
+    /// Notes that the job runs, or one of its shards.
     pub fn show(&self, board: Arc<Board>) {
-        self.board.get_or_init(|| board);
+        let shard = board.plan.shard.as_ref().map_or(0, |shard| shard.number);
+        self.boards
+            .lock()
+            .get_or_insert_default()
+            .insert(shard, board);
+    }
+
+    /// Notes that this process is a member of a distributed job.
+    pub fn note_joined(&self) {
+        self.launch.note_outage(None::<&String>);
+        self.boards.lock().get_or_insert_default();
+    }
+
+    /// Notes that a shard has gone.
+    pub fn hide(&self, shard: usize) {
+        self.boards.lock().as_mut().map(|it| it.remove(&shard));
+    }
+
+    /// In the order of their shards. There are none to show while one cannot start.
+    fn boards(&self) -> Option<Vec<Arc<Board>>> {
+        let boards = self.boards.lock();
+        let boards = boards
+            .as_ref()
+            .filter(|_| self.launch.read().outage.is_none())?;
+        Some(boards.values().cloned().collect())
     }
 }

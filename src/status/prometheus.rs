@@ -80,9 +80,19 @@ impl Collector for Scrape {
         out.one("healthy", "What /healthz says.", healthy)?;
         let memory = view.resident_bytes.and_then(gauge);
         out.one("resident_memory_bytes", "The process's memory.", memory)?;
-        let Some(board) = self.0.board.get().filter(|_| view.launch.is_none()) else {
+        let shards = view.shards.as_ref().and_then(|shards| gauge(shards.len()));
+        out.one("shards", "The shards that this process runs.", shards)?;
+        let boards = self.0.boards().filter(|_| view.launch.is_none());
+        let Some(board) = boards.as_ref().and_then(|boards| boards.last()) else {
             return Ok(());
         };
+        let shuffled =
+            counter(board.metrics.shuffled_bytes.get()).filter(|_| view.shards.is_some());
+        out.one(
+            "shuffled_bytes",
+            "What its shards have sent to others.",
+            shuffled,
+        )?;
         totals(&view, out)?;
         sources(&view.sources, out)?;
         streams(&view.streams, out)?;

@@ -24,6 +24,8 @@ pub(super) struct View {
     pub stalled_after_seconds: f64,
     /// `None` once the job runs.
     pub launch: Option<Load>,
+    /// The shards that this process runs, if the job is distributed.
+    pub shards: Option<Vec<usize>>,
     pub interval_ms: i64,
     pub sources: Vec<SourceView>,
     pub workers: Vec<Load>,
@@ -125,25 +127,34 @@ impl Status {
             uptime_seconds: self.began.elapsed().as_secs_f64(),
             stalled_after_seconds: self.stalled_after.as_secs_f64(),
             resident_bytes: resident_bytes(),
-            ..self.board.get().map_or_else(starting, |board| board.view())
+            ..self
+                .boards()
+                .map_or_else(starting, |boards| View::of_shards(&boards))
         }
     }
 
     pub(super) fn page(&self) -> Page {
         let view = self.view();
-        let board = self.board.get().filter(|_| view.launch.is_none());
+        // The last shard has the sinks, and all share their metrics.
+        let boards = self.boards().filter(|_| view.launch.is_none());
+        let board = boards.as_ref().and_then(|boards| boards.last());
         let metrics = board.map(|board| &board.metrics);
-        let results = board.iter().flat_map(|board| &board.sinks).map(|sink| {
-            let (time, sample) = sink.latest.lock().clone()?;
-            let text = sample.into_text();
-            Some(Preview { time, text })
-        });
+        let results = board
+            .iter()
+            .flat_map(|board| &board.sinks)
+            .take(view.sinks.len())
+            .map(|sink| {
+                let (time, sample) = sink.latest.lock().clone()?;
+                let text = sample.into_text();
+                Some(Preview { time, text })
+            });
+        let results = results.collect();
         Page {
             diagnosis: view.diagnose(),
             view,
             history: metrics.map(|it| it.points()).unwrap_or_default(),
             latencies: metrics.map(|it| it.percentiles()).unwrap_or_default(),
-            results: results.collect(),
+            results,
             latest_dead_letters: (metrics.map(|it| it.latest_letters.newest_first()))
                 .unwrap_or_default(),
         }
@@ -163,7 +174,7 @@ fn real(time: Time) -> Option<Time> {
 }
 
 impl Board {
-    fn view(&self) -> View {
+    pub(super) fn view(&self) -> View {
         self.refresh();
         let (now, steps, stored) = (self.wall_clock.now(), *self.steps.lock(), self.stored());
         let standstill = self.standstill.lock().map(|(_, since)| since);

@@ -60,7 +60,8 @@ struct Lane {
     finished: bool,
     /// It has finished, and newer records wait in it for the next run. So it can never turn idle.
     stranded: bool,
-    heard: bool,
+    /// How many chunks have told the time in this run.
+    hearings: u64,
     /// The watermark after each chunk that no closed batch has caught up with, and its size.
     lead: VecDeque<(Time, usize)>,
     lead_bytes: usize,
@@ -80,6 +81,7 @@ impl Lane {
 pub(crate) struct Standing {
     pub watermark: Time,
     pub silent_since: Time,
+    pub hearings: u64,
     pub is_idle: bool,
     /// Whether its timeline's watermark waits for it.
     pub is_slowest: bool,
@@ -99,6 +101,7 @@ pub(crate) struct Timeline {
     interval: i64,
     /// The wall clock and the watermark when the last record came.
     last_heard: (Time, Time),
+    pub most_lead_bytes: usize,
 }
 
 impl Timeline {
@@ -110,6 +113,7 @@ impl Timeline {
             closed,
             interval,
             last_heard: (now, watermark),
+            most_lead_bytes: LEAD_BYTES,
         }
     }
 
@@ -124,7 +128,7 @@ impl Timeline {
             idle: false,
             finished: false,
             stranded: false,
-            heard: false,
+            hearings: 0,
             lead: VecDeque::new(),
             lead_bytes: 0,
         });
@@ -166,6 +170,7 @@ impl Timeline {
         Standing {
             watermark: lane.watermark,
             silent_since: lane.silent_since,
+            hearings: lane.hearings,
             is_idle: lane.idle,
             is_slowest: !lane.unordered && lane.holds().is_some_and(|held| held <= self.watermark),
             shared_watermark: self.watermark,
@@ -207,7 +212,8 @@ impl Timeline {
             }
         }
         let lane = &mut self.lanes[lane];
-        (lane.idle, lane.heard, lane.silent_since) = (false, true, now);
+        (lane.idle, lane.silent_since) = (false, now);
+        lane.hearings += 1;
         self.last_heard = (now, self.watermark);
     }
 
@@ -286,7 +292,8 @@ impl Timeline {
 
     /// Whether `lane` should wait for the others. The slowest lane waits only for the next step.
     pub fn is_ahead(&self, lane: usize) -> bool {
-        self.lanes[lane].lead_bytes > (LEAD_BYTES / self.lanes.len()).max(LEAST_LEAD_BYTES)
+        self.lanes[lane].lead_bytes
+            > (self.most_lead_bytes / self.lanes.len()).max(LEAST_LEAD_BYTES)
             && !self.is_blocked_for_good()
     }
 
@@ -311,7 +318,7 @@ impl Timeline {
     /// Whether a record has come in this run, at `time` or after it.
     pub fn has_heard_since(&self, time: Time) -> bool {
         let (heard_at, watermark_then) = self.last_heard;
-        self.lanes.iter().any(|lane| lane.heard) && heard_at.max(watermark_then) >= time
+        self.lanes.iter().any(|lane| lane.hearings > 0) && heard_at.max(watermark_then) >= time
     }
 
     /// Whether no partition holds the watermark back.
@@ -324,13 +331,13 @@ impl Timeline {
         let heard = self
             .lanes
             .iter()
-            .filter(|lane| lane.heard)
+            .filter(|lane| lane.hearings > 0)
             .map(|lane| lane.watermark)
             .min();
         let mut silent = self
             .lanes
             .iter()
-            .filter(|lane| !lane.heard && !lane.stranded)
+            .filter(|lane| lane.hearings == 0 && !lane.stranded)
             .filter_map(Lane::holds);
         heard.is_some_and(|heard| heard > self.watermark && silent.any(|held| held < heard))
     }

@@ -66,7 +66,7 @@ pub(crate) enum Firing {
 }
 
 /// How far a step takes time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Frontier {
     /// Every batch up to here has all its records.
     pub closed: Time,

@@ -18,6 +18,7 @@ mod damaged_checkpoints;
 mod dead_letter_sinks;
 mod demo;
 mod differential;
+mod distributed;
 mod docs;
 mod emit_modes;
 mod event_time;

@@ -10,7 +10,6 @@
 
 mod cache;
 mod index;
-#[cfg(feature = "sql")]
 mod onlooker;
 #[cfg(test)]
 mod tests;
@@ -24,7 +23,6 @@ use parking_lot::Mutex;
 
 use self::cache::Cache;
 use self::index::{File, Files, Listing, Stamp};
-#[cfg(feature = "sql")]
 pub(crate) use self::onlooker::Onlooker;
 use super::{Store, StoreError};
 use crate::{Error, Result};

@@ -13,6 +13,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use super::security;
 use crate::connectors::tls;
+use crate::engine::Replica;
 use crate::{Error, Result};
 
 /// How long one request may take before the broker counts as out of reach.
@@ -57,6 +58,23 @@ impl Cluster {
             brokers,
             properties: BTreeMap::new(),
         }
+    }
+
+    /// The one that `source` reads.
+    pub fn of(source: &Replica) -> Self {
+        Self {
+            brokers: source.brokers.clone(),
+            properties: source.properties.clone(),
+        }
+    }
+
+    /// A client that asks about topics. It sees open transactions, which a fetcher must not.
+    pub fn scout(&self) -> Result<KafkaConsumer> {
+        let fixed = [
+            ("isolation.level", "read_uncommitted"),
+            ("allow.auto.create.topics", "false"),
+        ];
+        self.connect(&[], &fixed, Listener::default())
     }
 
     /// Says what is wrong with a user's property. The text never holds its value.

@@ -8,9 +8,9 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 
-use super::client::{Cluster, KafkaConsumer, Listener, REQUEST_TIMEOUT};
+use super::client::{Cluster, Listener, REQUEST_TIMEOUT};
 use super::step_ids;
-use crate::engine::{Commit, Encoding, Message, Outcome, Sink, SinkOpening};
+use crate::engine::{Commit, Encoding, Message, Outcome, Sink, SinkOpening, target_of};
 use crate::{Error, Result};
 
 /// How long a transaction may get nowhere before it is given up, and sent again.
@@ -34,6 +34,8 @@ pub struct KafkaSink {
     cluster: Cluster,
     topic: String,
     encoding: Encoding,
+    /// Whether messages are pieces of frames, whose keys are their partitions.
+    is_shuffle: bool,
     /// The most bytes sent before waiting for their delivery, which bounds a batch. A broker
     /// refuses whole batches, so this shrinks until they fit or a bad message travels alone.
     burst: usize,
@@ -82,6 +84,7 @@ impl KafkaSink {
             cluster: Cluster::new(brokers.into()),
             topic: topic.into(),
             encoding: Encoding::Json,
+            is_shuffle: false,
             burst: usize::MAX,
             opening: SinkOpening::default(),
             fenced: None,
@@ -96,6 +99,13 @@ impl KafkaSink {
                 header_in_key: false,
                 escape_formulas: false,
             },
+            ..self
+        }
+    }
+
+    pub(super) fn shuffling(self) -> Self {
+        Self {
+            is_shuffle: true,
             ..self
         }
     }
@@ -172,6 +182,7 @@ impl KafkaSink {
             .map(|(index, message)| BaseRecord {
                 key: message.key,
                 payload: message.value,
+                partition: self.is_shuffle.then(|| target_of(message.key) as i32),
                 ..BaseRecord::with_opaque_to(&self.topic, index)
             });
         let mut unconfirmed = 0;
@@ -214,11 +225,7 @@ impl KafkaSink {
 
     /// Fences off earlier producers, and reads the id of the last step.
     fn connect(&mut self) -> Result<(Session, u64)> {
-        let fixed = [
-            ("isolation.level", "read_uncommitted"),
-            ("allow.auto.create.topics", "false"),
-        ];
-        let scout: KafkaConsumer = self.cluster.connect(&[], &fixed, Listener::default())?;
+        let scout = self.cluster.scout()?;
         let session = match self.fenced.take() {
             Some(session) => session,
             None => self.start_session()?,
@@ -350,7 +357,10 @@ impl Sink for KafkaSink {
             // A refused batch leaves a gap in this producer's sequence numbers that an abort does
             // not close. So it is dropped, and the next one aborts its transaction.
             if let Some(rejected) = self.blame(&refused, &commit.messages) {
-                return Ok(Outcome::Rejected(rejected));
+                return match self.is_shuffle {
+                    true => Err(Error::failed(&rejected[0].1)),
+                    false => Ok(Outcome::Rejected(rejected)),
+                };
             }
             let messages = refused.iter().map(|(index, _)| commit.messages[*index]);
             let bytes: usize = messages

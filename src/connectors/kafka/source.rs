@@ -13,7 +13,7 @@ use super::client::{
 };
 use super::ffi::{self, Queue};
 use super::partition::{KafkaPartition, partition_name};
-use crate::engine::{Opening, Partition, Source, Survey};
+use crate::engine::{Opening, Partition, Replica, Source, Survey};
 use crate::time::Time;
 use crate::{Error, Result};
 
@@ -52,7 +52,6 @@ pub struct KafkaSource {
 
 struct Session {
     opening: Opening,
-    /// Asks about topics. It sees open transactions, which the fetcher must not.
     scout: KafkaConsumer,
     fetcher: Arc<KafkaConsumer>,
     /// The partitions being read, and their topics' ids.
@@ -140,7 +139,7 @@ impl KafkaSource {
             broker = fastrand::choice(metadata.brokers()).map_or(broker, |broker| broker.id());
             for topic in metadata.topics() {
                 let name = topic.name();
-                let is_internal = name.starts_with("__") || name == super::step_ids::TOPIC;
+                let is_internal = name.starts_with("__") || name.starts_with(super::topics::PREFIX);
                 if pattern
                     .as_ref()
                     .is_some_and(|pattern| is_internal || !pattern.is_match(name))
@@ -246,9 +245,11 @@ impl KafkaSource {
             let offset = resumed
                 .or(starts.get(id).copied())
                 .unwrap_or(committed_ends[id]);
-            assignment
-                .add_partition_offset(&id.0, id.1, Offset::Offset(offset))
-                .map_err(Error::failed)?;
+            if opening.share.owns(&partition_name(id)) {
+                assignment
+                    .add_partition_offset(&id.0, id.1, Offset::Offset(offset))
+                    .map_err(Error::failed)?;
+            }
             let queue = Queue::split(fetcher, &id.0, id.1);
             partitions.push(Box::new(KafkaPartition {
                 id: Arc::new(id.clone()),
@@ -433,11 +434,7 @@ fn resume(
 
 impl Source for KafkaSource {
     fn open(&mut self, opening: &Opening) -> Result<Vec<Box<dyn Partition>>> {
-        let fixed = [
-            ("isolation.level", "read_uncommitted"),
-            ("allow.auto.create.topics", "false"),
-        ];
-        let scout = self.cluster.connect(&[], &fixed, Listener::default())?;
+        let scout = self.cluster.scout()?;
         let found = self.discover(&scout)?;
         if found.is_empty() {
             tracing::warn!(source = opening.name, "no topic matches the pattern yet");
@@ -498,5 +495,19 @@ impl Source for KafkaSource {
             .fetcher
             .commit(&list, CommitMode::Sync)
             .map_err(outage)
+    }
+
+    fn replica(&self) -> Option<Replica> {
+        let source = Self {
+            cluster: self.cluster.clone(),
+            topics: self.topics.clone(),
+            start: self.start,
+            session: None,
+        };
+        Some(Replica {
+            source: Box::new(source),
+            brokers: self.cluster.brokers.clone(),
+            properties: self.cluster.properties.clone(),
+        })
     }
 }

@@ -4,9 +4,8 @@
 
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::Consumer;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::client::{Cluster, KafkaConsumer, Listener, REQUEST_TIMEOUT, offsets_at};
@@ -17,36 +16,10 @@ pub(super) const PARTITION: i32 = 0;
 /// How long reading may get nowhere before it is reported, and begun again.
 const STALL: Duration = Duration::from_secs(10);
 
-/// Creates the topic if it is missing. Left to the broker, it would not be compacted.
 pub(super) fn ensure_topic(cluster: &Cluster, scout: &KafkaConsumer) -> Result<()> {
-    let metadata = scout.fetch_metadata(Some(TOPIC), REQUEST_TIMEOUT);
-    let metadata = metadata.map_err(|error| cluster.explain_for(scout, &error))?;
-    if metadata
-        .topics()
-        .iter()
-        .any(|topic| topic.error().is_none())
-    {
-        return Ok(());
-    }
-    let replicas = metadata.brokers().len().clamp(1, 3) as i32;
-    let topic = NewTopic::new(TOPIC, 1, TopicReplication::Fixed(replicas))
-        .set("cleanup.policy", "compact")
-        // The newest segment is never compacted, and each start reads all of it.
-        .set("segment.bytes", "4194304");
-    let admin: AdminClient<Listener> = cluster.connect(&[], &[], Listener::default())?;
-    let options = AdminOptions::new()
-        .request_timeout(Some(STALL))
-        .operation_timeout(Some(REQUEST_TIMEOUT));
-    let replies = futures::executor::block_on(admin.create_topics([&topic], &options));
-    match replies
-        .map_err(|error| cluster.explain_for(scout, &error))?
-        .pop()
-    {
-        Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => Err(cluster
-            .explain_for(scout, &KafkaError::AdminOp(code))
-            .within(format!("creating topic `{TOPIC}`"))),
-        _ => Ok(()),
-    }
+    // The newest segment is never compacted, and each start reads all of it.
+    let settings = [("cleanup.policy", "compact"), ("segment.bytes", "4194304")];
+    super::topics::ensure(cluster, scout, TOPIC, 1, &settings)
 }
 
 /// The last committed sequence under `key`, or 0. The sink's own transactions must have ended.

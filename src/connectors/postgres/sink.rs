@@ -166,6 +166,9 @@ impl Sink for PostgresSink {
     fn open(&mut self, opening: &SinkOpening) -> Result<u64> {
         self.session = None;
         let session = self.connect(opening)?;
+        if opening.epoch > 0 {
+            session.step_ids.evict_earlier_owner(&session.connection);
+        }
         let sequence = session.step_ids.read(&session.connection)?;
         self.session = Some(session);
         Ok(sequence)

@@ -39,6 +39,20 @@ impl StepIds {
         })
     }
 
+    /// Ends the session whose open transaction has the row. A frozen process would keep that for
+    /// ever, as the server sets no limit on a `COPY` that waits for more rows.
+    pub fn evict_earlier_owner(&self, connection: &Connection) {
+        let sql = format!(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity, {} AS ids \
+             WHERE backend_xid = ids.xmax AND job = $1 AND sink = $2 AND life = $3",
+            self.table
+        );
+        // One of another role cannot be ended. Reading then waits for it, and says so.
+        connection
+            .query(&sql, &[&self.job, &self.sink, &self.life])
+            .ok();
+    }
+
     /// This writes the row, and so waits for any commit of an earlier run that is still under way.
     pub fn read(&self, connection: &Connection) -> Result<u64> {
         let sql = format!(

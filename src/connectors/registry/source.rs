@@ -11,7 +11,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::SchemaRegistry;
-use crate::engine::{Opening, Partition, Polled, Position, Records, Source, Survey, Waker};
+use crate::engine::{
+    Opening, Partition, Polled, Position, Records, Replica, Source, Survey, Waker,
+};
 use crate::error::guard;
 use crate::format::avro::{Registered, Writers, schema_id};
 use crate::time::Time;
@@ -92,6 +94,15 @@ impl Source for WithSchemas {
 
     fn report_offsets(&mut self, offsets: &BTreeMap<String, i64>) -> Result<()> {
         self.source.report_offsets(offsets)
+    }
+
+    fn replica(&self) -> Option<Replica> {
+        let replica = self.source.replica()?;
+        let (source, lookups) = (replica.source, self.lookups.clone());
+        Some(Replica {
+            source: Box::new(Self { source, lookups }),
+            ..replica
+        })
     }
 }
 

@@ -230,7 +230,6 @@ impl<K: RowKey> Emit<KeyedStore<K>> for EmitGroups {
                 self.changes(&stream, comparison, store, is_whole, reject)
             }
         })?;
-        self.sender.send(time, rows, out);
-        Ok(())
+        self.sender.send(time, rows, out)
     }
 }

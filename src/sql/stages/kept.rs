@@ -213,7 +213,6 @@ impl Emit<RowStore<PortsLayout>> for EmitKept {
                 removed: None,
             },
             out,
-        );
-        Ok(())
+        )
     }
 }

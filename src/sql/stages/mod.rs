@@ -28,7 +28,7 @@ use self::subscriber::Collector;
 use super::catalog::{Catalog, Mistake};
 use super::eval::grouping::Grouping;
 use super::keys::{PackedKey, Plain, RowKey};
-use super::plan::{Core, Feed, Needs, Query, Role, Split};
+use super::plan::{Core, Feed, Handover, Needs, Query, Role, Split};
 use crate::Result;
 use crate::engine::{DeadLetter, Definition, Graph, Outbox, Upstream, WindowStage};
 use crate::format::row_as_json;
@@ -275,13 +275,9 @@ impl Stream {
             Core::Groups(_) => stream.add_groups::<PackedKey>(graph, ring),
             Core::Pairs(..) | Core::Rows => stream.add_rows(graph, ring),
         };
-        if stream.follows.is_some() {
-            graph
-                .stages
-                .last_mut()
-                .expect("the ring was just added")
-                .one_slide_a_step = true;
-        }
+        let ring = graph.stages.last_mut().expect("the ring was just added");
+        ring.one_slide_a_step = stream.follows.is_some();
+        ring.stays_with_next = matches!(stream.split.handover, Handover::Changes(_));
         for (index, (hold, released)) in holds.into_iter().enumerate() {
             let subscriber = Subscriber {
                 stream: stream.clone(),

@@ -221,7 +221,6 @@ impl Emit<PairStore> for EmitPairs {
                 removed: removed.transpose()?,
             })
         })?;
-        self.0.send(time, rows, out);
-        Ok(())
+        self.0.send(time, rows, out)
     }
 }

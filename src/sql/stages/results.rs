@@ -6,7 +6,9 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
-use super::kept::{Ported, PortsLayout, batch_bytes, by_port, decode_ipc, encode_ipc};
+use super::kept::{
+    Ported, PortsLayout, batch_bytes, by_port, decode_ipc, decode_tagged, encode_ipc, encode_tagged,
+};
 use super::novelty::{Novelty, digests};
 use super::{Emitting, Stream, Subscriber, Subscribers, Subscription};
 use crate::Result;
@@ -52,7 +54,8 @@ enum Mail {
     Stored(Label, Vec<u8>),
 }
 
-/// A ring's way to the stage after it. Nothing on that way is stored, as both close in one step.
+/// A ring's way to the stage after it. Nothing on that way is stored, as both close in one step,
+/// unless they are in different shards.
 pub(super) struct Sender {
     pub stream: Arc<Stream>,
     stage: usize,
@@ -76,8 +79,23 @@ impl Sender {
             .is_none_or(|last| self.stream.starts_afresh(last, time))
     }
 
-    pub fn send(&mut self, time: Time, rows: Rows, out: &mut Outbox) {
+    pub fn send(&mut self, time: Time, rows: Rows, out: &mut Outbox) -> Result<()> {
         self.last_fired = Some(time);
+        if out.is_remote(self.stage) {
+            assert!(rows.removed.is_none(), "changes stay in one shard");
+            let order = Order {
+                batch: time,
+                partition: self.instance as u32,
+                ..Order::ANY
+            };
+            let label = Label {
+                pane: time,
+                order,
+                expires: time,
+                replaces: false,
+            };
+            return out.ship(self.stage, label, |_| Ok(vec![encode_tagged(&rows.added)?]));
+        }
         let bytes = rows
             .added
             .iter()
@@ -90,6 +108,7 @@ impl Sender {
             vec![Box::new(Mail::Rows(time, self.instance, rows))],
             bytes + size_of::<Mail>(),
         );
+        Ok(())
     }
 }
 
@@ -123,14 +142,15 @@ pub(super) fn add(
     for Destination { outlet, .. } in &readers.destinations {
         graph.writers.insert(outlet.sink, graph.stages.len());
     }
+    let schemas = stream.split.steps.as_ref().map_or_else(
+        || PortsLayout::new(&stream.split).schemas,
+        |steps| vec![steps.schema.clone()],
+    );
+    let state = Arc::new(Stored(schemas.clone()));
     let operator = move |seat: &Seat| -> Box<dyn Operator> {
-        let split = &stream.split;
         Box::new(Results {
             stage: seat.stage,
-            schemas: split.steps.as_ref().map_or_else(
-                || PortsLayout::new(split).schemas,
-                |steps| vec![steps.schema.clone()],
-            ),
+            schemas: schemas.clone(),
             slides: BTreeMap::new(),
             last_fired: stream.window.end_until(seat.closed),
             rollup: None,
@@ -151,23 +171,43 @@ pub(super) fn add(
         inputs: vec![Upstream::Stage(graph.stages.len() - 1)],
         slide,
         one_slide_a_step: false,
+        stays_with_next: false,
         // What was last emitted stays true however the query is edited.
         definition: Definition::new(),
-        state: Arc::new(Stored),
-        operator: Box::new(operator),
+        state,
+        operator: Arc::new(operator),
     })
 }
 
-struct Stored;
+/// Has the columns of what is handed over, by port.
+struct Stored(Vec<SchemaRef>);
 
 impl StateFormat for Stored {
     fn load(&self, label: &Label, bytes: &[u8], _: usize) -> Result<Vec<Parcel>> {
-        Ok(vec![Box::new(Mail::Stored(*label, bytes.to_vec()))])
+        let mail = match label.expires {
+            NEVER => Mail::Stored(*label, bytes.to_vec()),
+            time => {
+                let (added, removed) = (decode_tagged(bytes)?, None);
+                Mail::Rows(
+                    time,
+                    label.order.partition as usize,
+                    Rows { added, removed },
+                )
+            }
+        };
+        Ok(vec![Box::new(mail)])
     }
 
     /// Only digests are ever stored as more than one segment.
     fn merge(&self, segments: &[&[u8]], _: bool) -> Result<Vec<u8>> {
         Ok(Novelty::merge(segments))
+    }
+
+    fn traffic(&self) -> String {
+        let fields = self.0.iter().flat_map(|schema| schema.fields());
+        fields
+            .map(|it| format!("{} {};", it.name(), it.data_type()))
+            .collect()
     }
 }
 
@@ -382,7 +422,9 @@ impl Operator for Results {
     }
 
     fn close(&mut self, frontier: Frontier, out: &mut Outbox) -> Result<()> {
-        for (time, handed) in std::mem::take(&mut self.slides) {
+        // Some shards of the ring may be further than others.
+        let later = self.slides.split_off(&(frontier.closed + 1));
+        for (time, handed) in std::mem::replace(&mut self.slides, later) {
             self.fire(time, &handed.into_values().collect::<Vec<_>>(), out)?;
         }
         self.subscriptions
@@ -392,6 +434,6 @@ impl Operator for Results {
     }
 
     fn next_due(&self) -> Option<Time> {
-        None
+        self.slides.keys().next().copied()
     }
 }

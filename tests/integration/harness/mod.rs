@@ -2,6 +2,7 @@
 
 mod broker;
 mod certificates;
+mod every_sink;
 mod job;
 mod load;
 mod output_files;
@@ -24,6 +25,7 @@ use std::time::{Duration, Instant};
 pub use self::redis::Redis;
 pub use broker::{Broker, PrivateBroker, UnusedAddress, kafka_script};
 pub use certificates::{Certificates, Identity};
+pub use every_sink::{EverySink, number_from_environment};
 pub use job::{COPY_SQL, Job, TOP_SQL, TOTALS_SQL, keyed, panewise, without_settings};
 pub use load::{held_backlog, under_load};
 pub use output_files::OutputFolder;

@@ -47,6 +47,10 @@ impl Database {
         }
     }
 
+    pub fn another_session(&self) -> Self {
+        Self::at(self.url.clone())
+    }
+
     /// `127.0.0.1:PORT`.
     pub fn address(&self) -> &str {
         let (_, rest) = self.url.rsplit_once('@').unwrap();
