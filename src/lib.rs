@@ -25,7 +25,7 @@
 //! | --- | --- |
 //! | `time` | batch times, pane boundaries, watermarks |
 //! | `metrics` | histograms and counters |
-//! | `state` | key groups and segments |
+//! | `state` | key groups, segments, the memory budget, spill files |
 //! | `window` | the ring, its aggregates, top-N |
 //! | `engine` | the graph; the traits of operators, sources and sinks; all synchronous |
 //! | `format` | bytes to records, and rows to messages |

@@ -193,7 +193,7 @@ impl Delivery {
                 rejected,
             });
             size += location.length as usize;
-            if size >= COMMIT_BYTES || sequence == self.sifted {
+            if size >= checkpoint.plan.memory.buffer(COMMIT_BYTES) || sequence == self.sifted {
                 break;
             }
         }

@@ -61,6 +61,22 @@ impl Location {
     }
 }
 
+/// Cuts `items` into runs whose pieces have up to `most` bytes, or that are one piece.
+pub(super) fn runs<T>(
+    mut items: &[T],
+    most: usize,
+    at: impl Fn(&T) -> &Location,
+) -> impl Iterator<Item = &[T]> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let fitting = items.iter().take_while(|item| {
+            bytes += at(item).length;
+            bytes <= most as u64
+        });
+        items.split_off(..fitting.count().max(1))
+    })
+}
+
 pub(super) fn damaged(store: &dyn Store, file: FileId, how: &str) -> Error {
     Error::Failed(format!("{} is damaged: {how}", store.locate(&file.name())))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::entry::Entry;
-use super::file::{FileId, Frame, Location, damaged, read_frame};
+use super::file::{FileId, Frame, Location, damaged, read_frame, runs};
 use super::journal::Journal;
 use super::{Checkpoint, Console, Store, edits};
 use crate::engine::{
@@ -93,7 +93,8 @@ impl Recovery {
             })
     }
 
-    /// Gives the stored state to the operators of `machine`.
+    /// Gives the stored state to the operators of `machine`, a little at a time, so that they can
+    /// spill what does not fit.
     pub fn load(&self, machine: &mut Machine) -> Result<()> {
         let panes = self.journal.state.iter();
         let segments: Vec<_> = panes
@@ -108,24 +109,27 @@ impl Recovery {
             Ok((*stage, parcels.map_err(way_forward)?))
         };
         let load_all = |share: &[_]| share.iter().map(load).collect::<Result<Vec<_>>>();
-        let loaded: Vec<_> = if segments.len() < 64 {
-            vec![load_all(&segments)]
-        } else {
-            std::thread::scope(|scope| {
-                let shares = segments.chunks(segments.len().div_ceil(plan.workers));
-                let threads: Vec<_> = shares
-                    .map(|share| scope.spawn(|| load_all(share)))
-                    .collect();
-                threads
+        // State takes several times as much in memory as it does stored.
+        for run in runs(&segments, plan.memory.piece_bytes(), |(.., at)| at) {
+            let loaded: Vec<_> = if segments.len() < 64 {
+                vec![load_all(run)]
+            } else {
+                std::thread::scope(|scope| {
+                    let shares = run.chunks(run.len().div_ceil(plan.workers));
+                    let threads: Vec<_> = shares
+                        .map(|share| scope.spawn(|| load_all(share)))
+                        .collect();
+                    threads
+                        .into_iter()
+                        .map(|thread| thread.join().expect("loading is guarded"))
+                        .collect()
+                })
+            };
+            for share in loaded {
+                share?
                     .into_iter()
-                    .map(|thread| thread.join().expect("loading is guarded"))
-                    .collect()
-            })
-        };
-        for share in loaded {
-            share?
-                .into_iter()
-                .try_for_each(|(stage, parcels)| machine.load(stage, parcels))?;
+                    .try_for_each(|(stage, parcels)| machine.load(stage, parcels))?;
+            }
         }
         Ok(())
     }

@@ -8,12 +8,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::file::{Draft, FileId, Location};
+use super::file::{Draft, FileId, Location, runs};
 use super::journal::{Journal, PaneId};
 use super::{Checkpoint, Store};
 use crate::Result;
+use crate::engine::{Plan, StateFormat};
 use crate::error::guard;
-use crate::state::Label;
+use crate::state::{Label, Spill};
+use crate::window::{Layout, compact};
 
 /// A snapshot is due after this many entries, whatever their size.
 const MOST_ENTRIES: u64 = 256;
@@ -24,11 +26,11 @@ const DEAD_BYTES_FLOOR: u64 = 1 << 20;
 const MOST_NEW_BYTES: u64 = 256 << 20;
 /// A file smaller than this is not worth keeping apart.
 const SMALL_FILE_BYTES: u64 = 256 << 10;
-const PART_BYTES: u64 = 16 << 20;
+const PART_BYTES: usize = 16 << 20;
 /// Fewer segments of a pane than this are not worth merging.
 const LEAST_TO_MERGE: usize = 16;
 
-/// Pieces to rewrite as one.
+/// Pieces to rewrite as one or, if that is too large for memory, as one for each share of the keys.
 struct Move {
     from: Vec<Location>,
     owner: Owner,
@@ -83,7 +85,7 @@ impl Checkpoint {
         journal.sealed.is_none().then(|| PlannedSnapshot {
             store: journal.store.clone(),
             sequence: journal.sequence,
-            moves: plan_moves(&journal),
+            moves: plan_moves(&journal, &self.plan),
         })
     }
 
@@ -93,19 +95,22 @@ impl Checkpoint {
             sequence,
             moves,
         } = planned;
-        let (mut parts, mut moved) = (BTreeMap::new(), Vec::new());
-        let mut moves = moves.into_iter().peekable();
-        while moves.peek().is_some() {
-            let mut draft = Draft::new(FileId::Part(sequence, parts.len() as u32));
-            while let Some(next) = moves.next_if(|_| draft.length < PART_BYTES) {
-                let pieces = next
-                    .from
-                    .iter()
-                    .map(|from| from.read(&*store))
-                    .collect::<Result<Vec<_>>>()?;
-                moved.push((draft.add(self.join(&next.owner, pieces)?), next));
-            }
-            parts.insert(draft.file, draft.put(Vec::new(), &*store)?);
+        let part_bytes = self.plan.memory.buffer(PART_BYTES) as u64;
+        let (mut parts, mut moved, mut draft) = (BTreeMap::new(), Vec::new(), None);
+        for next in moves {
+            let mut to = Vec::new();
+            self.rewrite(&next, &*store, |piece| {
+                let new = || Draft::new(FileId::Part(sequence, parts.len() as u32));
+                to.push(draft.get_or_insert_with(new).add(piece));
+                if let Some(full) = draft.take_if(|draft| draft.length >= part_bytes) {
+                    parts.insert(full.file, full.put(Vec::new(), &*store)?);
+                }
+                Ok(())
+            })?;
+            moved.push((to, next));
+        }
+        if let Some(last) = draft {
+            parts.insert(last.file, last.put(Vec::new(), &*store)?);
         }
         let unused = {
             let mut journal = self.journal.lock();
@@ -118,23 +123,71 @@ impl Checkpoint {
         store.delete(&unused)
     }
 
-    fn join(&self, owner: &Owner, mut pieces: Vec<Bytes>) -> Result<Bytes> {
-        match owner {
-            Owner::State {
+    /// Gives `add` what is to take the place of a move's pieces.
+    fn rewrite(
+        &self,
+        Move { from, owner }: &Move,
+        store: &dyn Store,
+        mut add: impl FnMut(Bytes) -> Result<()>,
+    ) -> Result<()> {
+        let (
+            &Owner::State {
                 pane: (stage, ..),
                 from_start,
                 ..
-            } if pieces.len() > 1 => {
-                let node = &self.plan.stages[*stage];
-                let pieces: Vec<&[u8]> = pieces.iter().map(|piece| &piece[..]).collect();
-                guard(&node.name, || node.state.merge(&pieces, *from_start)).map(Bytes::from)
+            },
+            [_, _, ..],
+        ) = (owner, &from[..])
+        else {
+            return add(from[0].read(store)?);
+        };
+        let (node, memory) = (&self.plan.stages[stage], &self.plan.memory);
+        let layout = StoredPieces(node.state.clone(), from_start);
+        let pieces = from.iter().map(|at| at.read(store));
+        guard(&node.name, || {
+            if !node.state.combines() {
+                return add(layout.merge(pieces.collect::<Result<_>>()?)?);
             }
-            _ => Ok(pieces.swap_remove(0)),
-        }
+            let most = memory.piece_bytes();
+            let shares = from.iter().map(|at| at.length as usize).sum::<usize>() / most.max(1) + 1;
+            let spill = &mut Spill::new(memory);
+            compact(&layout, pieces, (most, shares), spill, |piece, _| {
+                add(piece)
+            })
+        })
     }
 }
 
-fn plan_moves(journal: &Journal) -> Vec<Move> {
+/// The [`Layout`] of a stage's segments as they are stored, and whether none comes before them.
+struct StoredPieces(Arc<dyn StateFormat>, bool);
+
+impl Layout for StoredPieces {
+    type Part = Bytes;
+
+    fn bytes(&self, piece: &Bytes) -> usize {
+        piece.len()
+    }
+
+    fn merge(&self, pieces: Vec<Bytes>) -> Result<Bytes> {
+        let pieces: Vec<&[u8]> = pieces.iter().map(|piece| &piece[..]).collect();
+        self.0.merge(&pieces, self.1).map(Bytes::from)
+    }
+
+    fn split(&self, piece: Bytes, shares: usize) -> Result<Vec<Bytes>> {
+        let shares = self.0.split(&piece, shares)?;
+        Ok(shares.into_iter().map(Bytes::from).collect())
+    }
+
+    fn encode(&self, piece: &Bytes) -> Result<Vec<u8>> {
+        Ok(piece.to_vec())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<Bytes> {
+        Ok(Bytes::copy_from_slice(bytes))
+    }
+}
+
+fn plan_moves(journal: &Journal, plan: &Plan) -> Vec<Move> {
     let live = journal.live_bytes();
     let pins_a_file = |at: &Location| {
         let (Some(size), Some(live)) = (journal.files.get(&at.file), live.get(&at.file)) else {
@@ -149,22 +202,32 @@ fn plan_moves(journal: &Journal) -> Vec<Move> {
         let closed = journal.summary.stages[pane.0].closed;
         let settled = segments.partition_point(|(label, _)| label.order.batch <= closed);
         let first = first_to_merge(&segments[..settled]);
-        if settled - first >= LEAST_TO_MERGE {
+        // Whole rows only add up, so merging them must stop short of what fits in memory.
+        let most = match plan.stages[pane.0].state.combines() {
+            true => usize::MAX,
+            false => plan.memory.piece_bytes(),
+        };
+        let mut unmerged = [&segments[..first], &segments[settled..]].concat();
+        for (number, run) in runs(&segments[first..settled], most, |(_, at)| at).enumerate() {
+            if run.len() < LEAST_TO_MERGE {
+                unmerged.extend(run);
+                continue;
+            }
             let owner = Owner::State {
                 pane: *pane,
                 // The newest order, from which an unbounded window knows when it last had a row.
                 label: Label {
-                    order: segments[settled - 1].0.order,
-                    ..segments[first].0
+                    order: run[run.len() - 1].0.order,
+                    ..run[0].0
                 },
-                from_start: first == 0,
+                from_start: first == 0 && number == 0,
             };
             moves.push(Move {
-                from: segments.drain(first..settled).map(|(_, at)| at).collect(),
+                from: run.iter().map(|(_, at)| *at).collect(),
                 owner,
             });
         }
-        for (label, at) in segments.into_iter().filter(|(_, at)| pins_a_file(at)) {
+        for (label, at) in unmerged.into_iter().filter(|(_, at)| pins_a_file(at)) {
             moves.push(Move {
                 from: vec![at],
                 owner: Owner::State {
@@ -191,25 +254,29 @@ fn plan_moves(journal: &Journal) -> Vec<Move> {
 
 /// Leaves a segment alone until those after it are as large, so each byte is merged few times.
 fn first_to_merge(segments: &[(Label, Location)]) -> usize {
-    let mut after: u64 = segments.iter().map(|(_, at)| at.length).sum();
-    let is_matched = |(_, at): &(Label, Location)| {
-        after -= at.length;
-        at.length <= after
+    let size = |segments: &[(Label, Location)]| segments.iter().map(|(_, at)| at.length).sum();
+    // The shares that one merge made count as one segment.
+    let are_shares = |(a, at_a): &(Label, Location), (b, at_b): &(Label, Location)| {
+        let files = (at_a.file, at_b.file);
+        a.order == b.order && matches!(files, (FileId::Part(a, _), FileId::Part(b, _)) if a == b)
     };
-    segments
-        .iter()
-        .position(is_matched)
-        .unwrap_or(segments.len())
+    let mut after: u64 = size(segments);
+    let is_unmatched = |shares: &&[(Label, Location)]| {
+        after -= size(shares);
+        size(shares) > after
+    };
+    let unmatched = segments.chunk_by(are_shares).take_while(is_unmatched);
+    unmatched.map(<[_]>::len).sum()
 }
 
 /// Points the index to a moved piece, unless it has expired or been replaced meanwhile.
-fn relocate(journal: &mut Journal, Move { mut from, owner }: Move, to: Location) {
+fn relocate(journal: &mut Journal, Move { mut from, owner }: Move, to: Vec<Location>) {
     match owner {
         Owner::Output(sink, step) => {
             journal
                 .outputs
                 .entry((sink, step))
-                .and_modify(|at| *at = to);
+                .and_modify(|at| *at = to[0]);
         }
         Owner::State { pane, label, .. } => {
             let Some(segments) = journal.state.get_mut(&pane) else {
@@ -219,7 +286,12 @@ fn relocate(journal: &mut Journal, Move { mut from, owner }: Move, to: Location)
             let was_moved = |(_, at): &(Label, Location)| from.binary_search(at).is_ok();
             if let Some(first) = segments.iter().position(was_moved) {
                 segments.retain(|segment| !was_moved(segment));
-                segments.insert(first, (label, to));
+                // Only the first may replace, or it would replace the others.
+                let share = |(number, at)| {
+                    let replaces = label.replaces && number == 0;
+                    (Label { replaces, ..label }, at)
+                };
+                segments.splice(first..first, to.into_iter().enumerate().map(share));
             }
         }
     }

@@ -80,6 +80,15 @@ impl<T: Clone + Send + 'static> Readers<T> {
         Feeder {
             slice: Vec::new(),
             readers: self.0.lock().iter().map(|make| make()).collect(),
+            flushes_when_full: false,
+        }
+    }
+
+    /// For a stage, one of whose slides may give more than its readers can hold.
+    pub fn stage_feeder(&self) -> Feeder<T> {
+        Feeder {
+            flushes_when_full: true,
+            ..self.feeder()
         }
     }
 }
@@ -88,6 +97,7 @@ impl<T: Clone + Send + 'static> Readers<T> {
 pub(super) struct Feeder<T> {
     slice: Vec<T>,
     readers: Vec<Box<dyn Consumer<T>>>,
+    flushes_when_full: bool,
 }
 
 impl<T: Clone> Feeder<T> {
@@ -149,7 +159,11 @@ impl<T: Clone> Feeder<T> {
         others
             .iter_mut()
             .try_for_each(|reader| reader.push(&mut records.clone(), run, out))?;
-        last.push(records, run, out)
+        last.push(records, run, out)?;
+        if self.flushes_when_full && self.held_bytes() > out.room() / 2 {
+            self.flush(out)?;
+        }
+        Ok(())
     }
 
     pub fn held_bytes(&self) -> usize {

@@ -37,7 +37,7 @@ impl<K: KeyData, V: Data> DStream<(K, V)> {
                 if_empty,
                 next,
             };
-            (KeyedStore::new(&layout, &window), emit)
+            (KeyedStore::new(&layout, &window, seat.account()), emit)
         });
         let fold = Arc::new(fold);
         self.readers.add(move || Combining::<K, R, F> {

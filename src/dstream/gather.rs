@@ -10,7 +10,7 @@ use super::{DStream, Data, KeyData, StoredData};
 use crate::Result;
 use crate::engine::{Emit, Outbox};
 use crate::error::guard;
-use crate::state::{self, Order};
+use crate::state::{self, Account, FEW_SAMPLES, Order, weigh};
 use crate::time::{Placement, Time, Window};
 use crate::window::{Layout, RowStore};
 
@@ -20,6 +20,13 @@ pub(super) struct Piece<T> {
     pub batch: Time,
     pub partition: usize,
     pub records: Vec<T>,
+}
+
+impl<T: Serialize> Piece<T> {
+    /// Roughly the memory in use.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>() + weigh(&self.records, FEW_SAMPLES)
+    }
 }
 
 /// By instance.
@@ -88,21 +95,17 @@ pub(super) fn deal_by_key<K: KeyData, V>(
     Ok(crate::window::deal(pairs, &owners, &sizes))
 }
 
-/// Roughly the memory that `pieces` use.
-pub(super) fn bytes_of<T>(pieces: &[Piece<T>]) -> usize {
-    pieces
-        .iter()
-        .map(|piece| size_of_val(&piece.records[..]))
-        .sum()
-}
-
-pub(super) struct PieceLayout<T>(Route<T>);
+pub(super) struct PieceLayout<T>(pub Route<T>);
 
 impl<T: StoredData> Layout for PieceLayout<T> {
     type Part = Vec<Piece<T>>;
 
     fn bytes(&self, part: &Self::Part) -> usize {
-        bytes_of(part)
+        part.iter().map(|it| size_of_val(&it.records[..])).sum()
+    }
+
+    fn weight(&self, part: &Self::Part) -> usize {
+        part.iter().map(Piece::weight).sum()
     }
 
     fn merge(&self, parts: Vec<Self::Part>) -> Result<Self::Part> {
@@ -129,10 +132,18 @@ pub(super) struct Gathered<'a, T> {
     pub instance: usize,
     pub instances: usize,
     /// In the order of batch, input, partition and offset.
-    pub pieces: &'a mut dyn Iterator<Item = Piece<T>>,
+    pub pieces: &'a mut dyn Iterator<Item = Result<Piece<T>>>,
+    /// Roughly the memory that they would use, were they all read.
+    pub weight: usize,
+    pub account: &'a mut Account,
 }
 
-impl<T> Gathered<'_, T> {
+impl<T: StoredData> Gathered<'_, T> {
+    /// All pieces at once, unless they do not fit in memory.
+    pub fn all(self) -> Result<Vec<Piece<T>>> {
+        self.account.gather(self.pieces, Piece::weight)
+    }
+
     /// The run of a stage that has one partition for each instance.
     pub fn run(&self) -> Run {
         Run::fired(self.end, self.instance)
@@ -140,12 +151,13 @@ impl<T> Gathered<'_, T> {
 }
 
 /// All the records of `pieces`.
-pub(super) fn concatenate<T>(pieces: impl Iterator<Item = Piece<T>>) -> Vec<T> {
+pub(super) fn concatenate<T>(pieces: impl IntoIterator<Item = Piece<T>>) -> Vec<T> {
     let join = |mut all: Vec<T>, records| {
         all.extend(records);
         all
     };
     pieces
+        .into_iter()
         .map(|piece| piece.records)
         .reduce(join)
         .unwrap_or_default()
@@ -174,10 +186,11 @@ impl<T: StoredData> DStream<T> {
                     stage: seat.stage,
                     instance: seat.instance,
                     overlaps: window.start(window.slide()) < 0,
+                    account: seat.account(),
                     fire: make(),
                     next,
                 };
-                (RowStore::new(), emit)
+                (RowStore::new(seat.account()), emit)
             },
         );
         self.collect_pieces(window, move |pane, order, pieces, out| {
@@ -230,7 +243,7 @@ struct Collector<T, F> {
     bytes: usize,
 }
 
-impl<T: Send, F> Consumer<T> for Collector<T, F>
+impl<T: StoredData, F> Consumer<T> for Collector<T, F>
 where
     F: Fn(Time, Order, Vec<Piece<T>>, &mut Outbox) -> Result<()> + Send,
 {
@@ -247,7 +260,7 @@ where
             self.parts.push((pane, run.order, Vec::new()));
         }
         if !records.is_empty() {
-            self.bytes += size_of_val(&records[..]);
+            self.bytes += weigh(records, FEW_SAMPLES);
             // A copy of the exact size, so that the slice keeps its room and no piece has slack.
             let mut own = Vec::with_capacity(records.len());
             own.append(records);
@@ -279,6 +292,7 @@ struct EmitPieces<F, U> {
     instance: usize,
     /// Whether a later window needs the records too.
     overlaps: bool,
+    account: Account,
     fire: F,
     next: Feeder<U>,
 }
@@ -293,16 +307,23 @@ where
         end: Time,
         out: &mut Outbox,
     ) -> Result<()> {
-        let pieces: &mut dyn Iterator<Item = _> = if self.overlaps {
-            &mut store.parts().flatten().cloned()
+        let weight = store.weight();
+        let parts: &mut dyn Iterator<Item = Result<Vec<Piece<T>>>> = if self.overlaps {
+            &mut store.parts()
         } else {
-            &mut store.take_parts().into_iter().flatten()
+            &mut store.take_parts()
         };
+        let pieces = &mut parts.flat_map(|part| {
+            let failure = part.as_ref().err().cloned().map(Err);
+            part.into_iter().flatten().map(Ok).chain(failure)
+        });
         let gathered = Gathered {
             end,
             instance: self.instance,
             instances: out.width(self.stage),
             pieces,
+            weight,
+            account: &mut self.account,
         };
         guard(&self.label, || (self.fire)(gathered, &mut self.next, out))
     }

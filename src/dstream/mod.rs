@@ -15,6 +15,7 @@ mod feed;
 mod foreach;
 mod gather;
 mod group;
+mod hot_keys;
 mod join;
 mod map_with_state;
 mod output;
@@ -22,6 +23,8 @@ mod partitions;
 mod rdd;
 mod records;
 mod reduce;
+#[cfg(test)]
+mod spilling;
 #[cfg(feature = "sql")]
 mod sql;
 mod state_table;

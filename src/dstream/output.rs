@@ -10,7 +10,7 @@ use crate::Result;
 use crate::engine::{Emit, Encoding, Inlet, Outbox, Output, Sink, WindowStage};
 use crate::error::guard;
 use crate::format::{Encoded, EncodedLayout, Form, Mode, Outlet, TypedRows, encode_values};
-use crate::state::{Label, Order};
+use crate::state::{Account, Label, Order};
 use crate::time::{Time, Window};
 use crate::window::{Layout, RowStore};
 
@@ -191,10 +191,11 @@ impl<T: Data> DStream<T> {
             .insert("format".to_owned(), form.describe().to_owned());
         let inlet = stage.add(&mut builder.graph, move |seat| {
             (
-                RowStore::new(),
+                RowStore::new(seat.account()),
                 EmitRows {
                     outlet: outlet.clone(),
                     stage: seat.stage,
+                    account: seat.account(),
                 },
             )
         });
@@ -255,6 +256,7 @@ impl<T> Consumer<T> for Encoder<T> {
 struct EmitRows {
     outlet: Outlet,
     stage: usize,
+    account: Account,
 }
 
 impl Emit<RowStore<EncodedLayout>> for EmitRows {
@@ -264,8 +266,9 @@ impl Emit<RowStore<EncodedLayout>> for EmitRows {
         end: Time,
         out: &mut Outbox,
     ) -> Result<()> {
-        self.outlet
-            .write(end, EncodedLayout.merge(store.take_parts())?, out)
+        let weigh = |part: &Encoded| EncodedLayout.weight(part);
+        let parts = self.account.gather(store.take_parts(), weigh)?;
+        self.outlet.write(end, EncodedLayout.merge(parts)?, out)
     }
 
     fn finish_step(&mut self, out: &mut Outbox) -> Result<()> {

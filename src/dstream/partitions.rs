@@ -227,7 +227,7 @@ impl<T: StoredData> DStream<T> {
                 let time = gathered.end;
                 let own = (gathered.instance..count(time, out)).step_by(gathered.instances);
                 let mut partitions: BTreeMap<_, _> = own.map(|index| (index, Vec::new())).collect();
-                for piece in gathered.pieces {
+                for piece in gathered.all()? {
                     partitions
                         .entry(piece.partition)
                         .or_default()

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use serde::Serialize;
+
 use super::KeyData;
+use crate::state::{MANY_SAMPLES, heap_bytes, sampled};
 use crate::time::{DAWN, Time};
 use crate::window::Interner;
 
@@ -43,6 +46,16 @@ impl<K: KeyData, S> StateTable<K, S> {
 
     pub fn is_empty(&self) -> bool {
         self.states == 0
+    }
+
+    /// Roughly the memory in use.
+    pub fn weight(&self) -> usize
+    where
+        S: Serialize,
+    {
+        let heap = sampled(&self.slots, MANY_SAMPLES, |slot| heap_bytes(&slot.state));
+        let by_age = self.by_age.as_ref().map_or(0, BTreeSet::len) * 2 * size_of::<(Time, u32)>();
+        self.keys.weight() + size_of_val(&self.slots[..]) + heap + by_age
     }
 
     /// Every slot is below this.

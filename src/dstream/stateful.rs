@@ -3,14 +3,13 @@
 //! It stores the records of open batches as a ring does, and each step's changes of state in one
 //! pane that never expires, which snapshots compact.
 
-use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::chain::{Feeder, Readers, Run};
-use super::gather::{Piece, by_key, bytes_of, concatenate, deal_by_key};
+use super::gather::{Piece, PieceLayout, by_key, concatenate, deal_by_key};
 use super::group::group;
 use super::state_table::{Change, StateTable};
 use super::stream::Call;
@@ -18,9 +17,9 @@ use super::{DStream, Data, KeyData, StoredData};
 use crate::Result;
 use crate::engine::{Definition, Operator, Outbox, Parcel, Seat, StageNode, StateFormat};
 use crate::error::guard;
-use crate::state::{self, Label, Order};
+use crate::state::{self, Account, Label, Order, Spill};
 use crate::time::{DAWN, NEVER, Time, Window};
-use crate::window::Frontier;
+use crate::window::{Frontier, Layout, OpenPanes, Share};
 
 /// What one instance does with its keys' states.
 pub(super) trait Logic<K, V>: Send + 'static {
@@ -62,7 +61,7 @@ impl<K: KeyData, V: StoredData> DStream<(K, V)> {
         let (readers, batches, is_fired) = (Readers::new(), self.each_batch(), self.is_fired());
         let next = readers.clone();
         let operator = move |seat: &Seat| -> Box<dyn Operator> {
-            let logic = make(next.feeder());
+            let logic = make(next.stage_feeder());
             Box::new(Stateful {
                 label: call.label(),
                 stage: seat.stage,
@@ -72,7 +71,9 @@ impl<K: KeyData, V: StoredData> DStream<(K, V)> {
                 empty_after: Some(seat.fire_empty_after).filter(|time| !is_fired && *time != NEVER),
                 ended: false,
                 has_begun: false,
-                open: BTreeMap::new(),
+                open: OpenPanes::new(Arc::new(layout()), seat.account()),
+                batch_account: seat.account(),
+                table_account: seat.account(),
                 table: StateTable::new(logic.tracks_age()),
                 logic,
             })
@@ -102,8 +103,11 @@ impl<K: KeyData, V: StoredData> DStream<(K, V)> {
                 return out.ship(stage, label, |count| encode_shares(records, count));
             }
             out.keep(stage, label, || Stored::<_, ()>::Records(&pieces).encode())?;
-            let bytes = bytes_of(&pieces) + size_of::<Label>();
-            let parcels = Delivery::<K, V, L::State>::records(&label, pieces, out.width(stage))?;
+            let bytes = layout().bytes(&pieces) + size_of::<Label>();
+            let (weight, instances) = (layout().weight(&pieces), out.width(stage));
+            out.batch_weight += weight;
+            let spill = out.overflow(|| weight);
+            let parcels = Delivery::<K, V, L::State>::records(&label, pieces, instances, spill)?;
             out.send(stage, parcels, bytes);
             Ok(())
         });
@@ -144,25 +148,45 @@ fn encode_shares<K: KeyData, V: StoredData, S: StoredData>(
     shares.iter().map(Stored::encode).collect()
 }
 
+fn layout<K: KeyData, V>() -> PieceLayout<(K, V)> {
+    PieceLayout(by_key)
+}
+
 enum Delivery<K, V, S> {
-    Records(Time, Order, Pieces<K, V>),
+    Records(Time, Order, Share<Pieces<K, V>>),
     Changes(Vec<Change<K, S>>),
 }
 
 impl<K: KeyData, V: StoredData, S: StoredData> Delivery<K, V, S> {
     /// Every instance gets a share, even an empty one, so that all run the batch.
-    fn records(label: &Label, pieces: Pieces<K, V>, instances: usize) -> Result<Vec<Parcel>> {
+    fn records(
+        label: &Label,
+        pieces: Pieces<K, V>,
+        instances: usize,
+        spill: Option<&mut Spill>,
+    ) -> Result<Vec<Parcel>> {
         let parcel = |share| Box::new(Self::Records(label.pane, label.order, share)) as _;
-        Ok(by_key(pieces, instances)?.into_iter().map(parcel).collect())
+        let shares = Share::deal(&layout(), pieces, instances, spill)?;
+        Ok(shares.into_iter().map(parcel).collect())
     }
 }
 
 struct Format<K, V, S>(PhantomData<fn(K, V, S)>);
 
+impl<K: KeyData, V: StoredData, S: StoredData> Format<K, V, S> {
+    /// Only changes are compacted: a batch's records expire as soon as they could be merged.
+    fn changes(mut bytes: &[u8]) -> Result<Vec<Change<K, S>>> {
+        match state::decode::<Segment<K, V, S>>(&mut bytes)? {
+            Stored::Changes(changes) => Ok(changes),
+            Stored::Records(_) => unreachable!("the records of a closed batch have expired"),
+        }
+    }
+}
+
 impl<K: KeyData, V: StoredData, S: StoredData> StateFormat for Format<K, V, S> {
     fn load(&self, label: &Label, mut bytes: &[u8], instances: usize) -> Result<Vec<Parcel>> {
         match state::decode::<Segment<K, V, S>>(&mut bytes)? {
-            Stored::Records(pieces) => Delivery::<K, V, S>::records(label, pieces, instances),
+            Stored::Records(pieces) => Delivery::<K, V, S>::records(label, pieces, instances, None),
             Stored::Changes(changes) => {
                 let parcel = |share| Box::new(Delivery::<K, V, S>::Changes(share)) as _;
                 Ok(deal_by_key(changes, instances)?
@@ -173,15 +197,9 @@ impl<K: KeyData, V: StoredData, S: StoredData> StateFormat for Format<K, V, S> {
         }
     }
 
-    /// Only changes get here: a batch's records expire as soon as they could be merged.
     fn merge(&self, segments: &[&[u8]], from_start: bool) -> Result<Vec<u8>> {
-        let mut all = Vec::new();
-        for mut bytes in segments.iter().copied() {
-            match state::decode::<Segment<K, V, S>>(&mut bytes)? {
-                Stored::Changes(changes) => all.push(changes),
-                Stored::Records(_) => unreachable!("the records of a closed batch have expired"),
-            }
-        }
+        let all = segments.iter().map(|bytes| Self::changes(bytes));
+        let all: Vec<_> = all.collect::<Result<_>>()?;
         let latest = group(all.into_iter().flatten(), |latest, state| *latest = state);
         let needed: Vec<Change<K, S>> = latest
             .filter(|(_, state)| !from_start || state.is_some())
@@ -194,10 +212,7 @@ impl<K: KeyData, V: StoredData, S: StoredData> StateFormat for Format<K, V, S> {
     }
 }
 
-/// The records of a batch that has not closed.
-type OpenBatch<K, V> = Vec<(Order, Pieces<K, V>)>;
-
-struct Stateful<K, V, L: Logic<K, V>> {
+struct Stateful<K: KeyData, V: StoredData, L: Logic<K, V>> {
     label: Arc<str>,
     stage: usize,
     instance: usize,
@@ -208,8 +223,10 @@ struct Stateful<K, V, L: Logic<K, V>> {
     ended: bool,
     /// Whether this run or an earlier one has had a batch, and so has taken the initial states.
     has_begun: bool,
-    open: BTreeMap<Time, OpenBatch<K, V>>,
+    open: OpenPanes<PieceLayout<(K, V)>>,
+    batch_account: Account,
     table: StateTable<K, L::State>,
+    table_account: Account,
     logic: L,
 }
 
@@ -225,13 +242,20 @@ impl<K: KeyData, V: StoredData, L: Logic<K, V>> Stateful<K, V, L> {
                     });
             }
         }
-        let mut parts = self.open.remove(&time).unwrap_or_default();
-        parts.sort_by_key(|(order, _)| *order);
-        let pairs = concatenate(parts.into_iter().flat_map(|(_, pieces)| pieces));
+        let parts = self.open.pop_until(time).into_iter();
+        let parts = parts.flat_map(|(_, parts)| parts.drain());
+        let parts = (self.batch_account).gather(parts, |pieces| layout().weight(pieces))?;
+        let pairs = concatenate(parts.into_iter().flatten());
         let run = Run::fired(time, self.instance);
         guard(&self.label, || {
             self.logic.batch(&mut self.table, pairs, run, out)
-        })
+        })?;
+        self.pin()
+    }
+
+    /// Fails if the states have filled memory.
+    fn pin(&mut self) -> Result<()> {
+        (self.table_account).pin(self.table.len(), || self.table.weight())
     }
 
     /// Stores what changed. The first segment is stored even if empty, to say that it has begun.
@@ -265,15 +289,13 @@ impl<K: KeyData, V: StoredData, L: Logic<K, V>> Operator for Stateful<K, V, L> {
     fn take(&mut self, parcel: Parcel) -> Result<()> {
         let delivery = parcel.downcast::<Delivery<K, V, L::State>>();
         match *delivery.expect("a stage is sent only what it takes") {
-            Delivery::Records(batch, order, pieces) => {
-                self.open.entry(batch).or_default().push((order, pieces))
-            }
+            Delivery::Records(batch, order, share) => self.open.add(batch, order, share, DAWN),
             Delivery::Changes(changes) => {
                 self.has_begun = true;
                 self.table.restore(changes);
+                self.pin()
             }
         }
-        Ok(())
     }
 
     fn close(&mut self, frontier: Frontier, out: &mut Outbox) -> Result<()> {
@@ -285,11 +307,12 @@ impl<K: KeyData, V: StoredData, L: Logic<K, V>> Operator for Stateful<K, V, L> {
         }
         self.closed = self.closed.max(frontier.closed);
         self.save(self.has_begun && !had_begun, out)?;
+        self.open.relieve()?;
         self.logic.flush(out)
     }
 
     fn next_due(&self) -> Option<Time> {
-        let filled = self.open.keys().next().copied();
+        let filled = self.open.first();
         let ended = self.ended && filled.is_none();
         let empty = self.empty_after.filter(|_| !ended).map(|time| time + 1);
         let due = [filled, empty, self.logic.due(&self.table, ended)]

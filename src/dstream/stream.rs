@@ -269,7 +269,9 @@ impl<T: Data> DStream<T> {
         let (next, mut builder) = (readers.clone(), self.builder.lock());
         let inlet = self
             .stage(window, layout)
-            .add(&mut builder.graph, move |seat| build(seat, next.feeder()));
+            .add(&mut builder.graph, move |seat| {
+                build(seat, next.stage_feeder())
+            });
         builder.enrol(inlet.stage, call);
         if !window.is_each_batch() {
             builder.windows.push((inlet.stage, window));

@@ -38,7 +38,7 @@ impl<T: StoredData> DStream<T> {
             by_partition,
             move |gathered, next, out| {
                 let (run, time) = (gathered.run(), gathered.end);
-                next.send(f(concatenate(gathered.pieces).into(), time)?, run, out)
+                next.send(f(concatenate(gathered.all()?).into(), time)?, run, out)
             },
         );
         stream.whole_batch()

@@ -38,7 +38,8 @@ impl<T: StoredData> DStream<T> {
         let stream = self.gather_with(call, window, by_batch, move |gathered, next, out| {
             let (end, firsts) = (gathered.end, firsts(gathered.end, out));
             next.end_run(Run::fired(end, 0), out)?;
-            for mut piece in gathered.pieces {
+            for piece in gathered.pieces {
+                let mut piece = piece?;
                 let first = firsts[((piece.batch - window.start(end)) / interval - 1) as usize];
                 next.pass(
                     &mut piece.records,

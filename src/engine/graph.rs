@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Intake, Operator, Seat, Shard, Sink, Source, StateFormat};
-use crate::state::KEY_GROUPS;
+use crate::state::{KEY_GROUPS, Memory};
 use crate::time::{EventTime, Window};
 
 /// The name of the sink that takes dead letters.
@@ -134,6 +134,7 @@ pub(crate) struct Plan {
     pub workers: usize,
     /// Whether changes of state are written down.
     pub durable: bool,
+    pub memory: Arc<Memory>,
     pub sources: Vec<SourceNode>,
     pub stages: Vec<StageNode>,
     pub shard: Option<Arc<Shard>>,
@@ -151,6 +152,7 @@ impl Plan {
         interval: i64,
         workers: usize,
         durable: bool,
+        memory: Arc<Memory>,
     ) -> Self {
         let mut source_timelines: Vec<usize> = (0..sources.len()).collect();
         let mut stage_sources: Vec<usize> = Vec::new();
@@ -175,6 +177,7 @@ impl Plan {
             interval,
             workers,
             durable,
+            memory,
             sources,
             stages,
             shard: None,

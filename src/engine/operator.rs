@@ -1,11 +1,12 @@
 //! The traits behind which each front end puts its work.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use super::{DeadLetter, Group, Outbox, Plan, Record, Records, Step};
 use crate::Result;
 use crate::error::guard;
-use crate::state::{Label, Order};
+use crate::state::{Account, Label, Order};
 use crate::time::{DAWN, Stamp, Time};
 use crate::window::Frontier;
 
@@ -125,12 +126,21 @@ pub(crate) trait Operator: Send {
 
 /// Where and when an [`Operator`] starts.
 pub(crate) struct Seat {
+    pub plan: Arc<Plan>,
     pub stage: usize,
     pub instance: usize,
     /// Batches up to here closed in an earlier run.
     pub closed: Time,
     /// Windows that end after this fire even when empty.
     pub fire_empty_after: Time,
+}
+
+impl Seat {
+    /// A new account with the memory budget, in the name of the stage's stream.
+    pub fn account(&self) -> Account {
+        let name = &self.plan.stages[self.stage].name;
+        Account::new(&self.plan.memory, name.split('/').next().unwrap_or(name))
+    }
 }
 
 /// Reads and compacts the segments of one stage.
@@ -141,9 +151,14 @@ pub(crate) trait StateFormat: Send + Sync {
     /// Merges consecutive segments of one pane. With `from_start`, none comes before them.
     fn merge(&self, segments: &[&[u8]], from_start: bool) -> Result<Vec<u8>>;
 
-    /// Makes of one segment a segment for each of several `instances`.
-    fn split(&self, _bytes: &[u8], _instances: usize) -> Result<Vec<Vec<u8>>> {
-        unreachable!("a stage whose segments have no key has one instance")
+    /// Whether merging combines what segments say of a key, rather than only joining them.
+    fn combines(&self) -> bool {
+        true
+    }
+
+    /// Deals a segment into up to so many `shares`. A key must always go to the same one.
+    fn split(&self, segment: &[u8], _shares: usize) -> Result<Vec<Vec<u8>>> {
+        Ok(vec![segment.to_vec()])
     }
 
     /// What else its definition would say, if what is sent to it were stored for long.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::shard::Shipment;
 use super::{DeadLetter, Output, Parcel, Plan, Position, Step};
 use crate::Result;
-use crate::state::{Label, Segment};
+use crate::state::{Label, Segment, Spill};
 use crate::time::{DAWN, Time};
 
 /// What one actor, or all of them, did in a step.
@@ -55,17 +55,25 @@ pub(crate) struct Outbox {
     pub parcels: Vec<(usize, usize, Parcel)>,
     /// The size of all that was added since it was last taken.
     pub bytes: usize,
+    /// The weight of the rows among that which will be needed all at once, with their batch.
+    pub batch_weight: usize,
     pub report: Report,
+    /// The weight of the parts among `parcels` that are in memory.
+    waiting: usize,
+    spill: Spill,
 }
 
 impl Outbox {
     pub fn new(plan: Arc<Plan>) -> Self {
         let closed = vec![DAWN; plan.sources.len()];
         Self {
+            waiting: 0,
+            spill: Spill::new(&plan.memory),
             plan,
             closed,
             parcels: Vec::new(),
             bytes: 0,
+            batch_weight: 0,
             report: Report::default(),
         }
     }
@@ -86,6 +94,26 @@ impl Outbox {
     /// A time that `stage` is sure to have closed when this step is stored.
     pub fn closed(&self, stage: usize) -> Time {
         self.closed[self.plan.stage_timeline(stage)]
+    }
+
+    /// How much memory the sender may take for a moment's work.
+    pub fn room(&self) -> usize {
+        self.plan.memory.room(self.plan.workers)
+    }
+
+    /// Where to spill a part before it is sent, if too much waits to be passed on. That happens
+    /// when a slide gives more than fits in memory.
+    pub fn overflow(&mut self, weigh: impl FnOnce() -> usize) -> Option<&mut Spill> {
+        if self.parcels.is_empty() {
+            self.waiting = 0;
+        }
+        if self.plan.memory.is_tight() {
+            if self.waiting > self.room() {
+                return Some(&mut self.spill);
+            }
+            self.waiting += weigh();
+        }
+        None
     }
 
     /// Sends one parcel to each instance of `stage`.
@@ -163,6 +191,7 @@ impl Outbox {
 
     /// The report of an operator that has closed its batches.
     pub fn take_results(&mut self) -> Report {
+        self.batch_weight = 0;
         self.report.result_bytes = std::mem::take(&mut self.bytes);
         std::mem::take(&mut self.report)
     }

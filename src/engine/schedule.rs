@@ -188,6 +188,7 @@ impl Schedule {
             self.started
         };
         Seat {
+            plan: self.plan.clone(),
             stage,
             instance,
             closed: track.frontier.closed,
@@ -345,14 +346,15 @@ impl Schedule {
     }
 
     pub fn end_step(&mut self, report: &Report) {
+        let aim = self.plan.memory.buffer(STEP_RESULT_BYTES);
         for (timeline, track) in self.tracks.iter_mut().enumerate() {
             let dues = report.due.iter().filter(|(of, _)| *of == timeline);
             track.due = dues.map(|(_, due)| *due).min();
             let was_held_back = track.frontier.closed < track.last_target;
-            if report.result_bytes > 2 * STEP_RESULT_BYTES {
-                let excess = (report.result_bytes / STEP_RESULT_BYTES) as i64;
+            if report.result_bytes > 2 * aim {
+                let excess = (report.result_bytes / aim) as i64;
                 track.stride = (track.stride / excess).max(1);
-            } else if was_held_back && report.result_bytes < STEP_RESULT_BYTES / 2 {
+            } else if was_held_back && report.result_bytes < aim / 2 {
                 track.stride = (track.stride * 2).min(track.longest_stride);
             }
         }

@@ -71,6 +71,8 @@ pub struct Opening {
     pub accept_loss: bool,
     /// Whether the job reads event times from the records.
     pub event_time: bool,
+    /// The most bytes that it should fetch ahead of need, if memory is limited.
+    pub prefetch_bytes: Option<usize>,
     /// The partitions that will be polled. It returns and surveys the others too.
     pub(crate) share: Share,
 }

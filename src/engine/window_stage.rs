@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{Definition, Graph, Operator, Outbox, Parcel, Seat, StageNode, StateFormat, Upstream};
 use crate::Result;
-use crate::state::{Label, Order};
+use crate::state::{Label, Order, Spill};
 use crate::time::{Placement, Stamp, Time, Window};
-use crate::window::{Firing, Frontier, Layout, Ring, Store};
+use crate::window::{Firing, Frontier, Layout, Ring, Share, Store};
 
 /// What a stage does with each window.
 pub(crate) trait Emit<S>: Send + 'static {
@@ -61,7 +61,8 @@ impl<L: Layout> WindowStage<L> {
             } else {
                 Firing::EmptyAfter(seat.fire_empty_after)
             };
-            let ring = Ring::new(window, firing, ring_layout.clone(), store, seat.closed);
+            let (layout, account) = (ring_layout.clone(), seat.account());
+            let ring = Ring::new(window, firing, layout, store, seat.closed, account);
             Box::new(RingOperator {
                 ring,
                 emit,
@@ -154,7 +155,12 @@ impl<L: Layout> Inlet<L> {
         };
         out.keep(self.stage, label, encode)?;
         let bytes = self.layout.bytes(&part) + size_of::<Label>();
-        let parcels = parcels(&*self.layout, pane, order, part, out.width(self.stage))?;
+        let instances = out.width(self.stage);
+        if self.window.is_each_batch() && !L::COMBINES {
+            out.batch_weight += self.layout.weight(&part);
+        }
+        let spill = out.overflow(|| self.layout.weight(&part));
+        let parcels = parcels(&*self.layout, pane, order, part, instances, spill)?;
         out.send(self.stage, parcels, bytes);
         Ok(())
     }
@@ -162,19 +168,12 @@ impl<L: Layout> Inlet<L> {
 
 /// The parcels that a [`RingOperator`] takes.
 enum Delivery<P> {
-    Part(Time, Order, P),
+    Part(Time, Order, Share<P>),
     EmitterState(Label, Vec<u8>),
 }
 
-fn shares<L: Layout>(layout: &L, part: L::Part, instances: usize) -> Result<Vec<L::Part>> {
-    match instances {
-        1 => Ok(vec![part]),
-        _ => layout.split(part, instances),
-    }
-}
-
 fn encode_shares<L: Layout>(layout: &L, part: L::Part, instances: usize) -> Result<Vec<Vec<u8>>> {
-    let shares = shares(layout, part, instances)?;
+    let shares = layout.shares(part, instances)?;
     shares.iter().map(|share| layout.encode(share)).collect()
 }
 
@@ -184,11 +183,11 @@ fn parcels<L: Layout>(
     order: Order,
     part: L::Part,
     instances: usize,
+    spill: Option<&mut Spill>,
 ) -> Result<Vec<Parcel>> {
-    Ok(shares(layout, part, instances)?
-        .into_iter()
-        .map(|share| Box::new(Delivery::Part(pane, order, share)) as _)
-        .collect())
+    let parcel = |share| Box::new(Delivery::Part(pane, order, share)) as _;
+    let shares = Share::deal(layout, part, instances, spill)?;
+    Ok(shares.into_iter().map(parcel).collect())
 }
 
 /// A ring's state is the parts that were sent to it, so loading it is sending them again.
@@ -215,7 +214,8 @@ impl<L: Layout> StateFormat for StoredParts<L> {
         } else {
             label.pane
         };
-        parcels(&*self.0, pane, label.order, self.part(bytes)?, instances)
+        let part = self.part(bytes)?;
+        parcels(&*self.0, pane, label.order, part, instances, None)
     }
 
     fn merge(&self, segments: &[&[u8]], _from_start: bool) -> Result<Vec<u8>> {
@@ -224,6 +224,10 @@ impl<L: Layout> StateFormat for StoredParts<L> {
             .map(|bytes| self.part(bytes))
             .collect::<Result<_>>()?;
         self.0.encode(&self.0.merge(parts)?)
+    }
+
+    fn combines(&self) -> bool {
+        L::COMBINES
     }
 
     fn split(&self, bytes: &[u8], instances: usize) -> Result<Vec<Vec<u8>>> {

@@ -16,12 +16,15 @@ pub(crate) struct Worker {
     plan: Arc<Plan>,
     metrics: Arc<Metrics>,
     intakes: Vec<Box<dyn Intake>>,
+    combine_bytes: usize,
     pub out: Outbox,
 }
 
 impl Worker {
     pub fn new(plan: &Arc<Plan>, metrics: &Arc<Metrics>) -> Self {
+        let memory = &plan.memory;
         Self {
+            combine_bytes: (memory.buffer(COMBINE_BYTES)).min(memory.share() / (4 * plan.workers)),
             intakes: plan
                 .sources
                 .iter()
@@ -72,7 +75,7 @@ impl Worker {
             let late = reject_late(&input, &decoded, &groups, &source.windows, out);
             self.metrics.late.add(late);
             intake.deliver(&input, &decoded, &groups, out)?;
-            if intake.held_bytes() > COMBINE_BYTES {
+            if intake.held_bytes() > self.combine_bytes {
                 intake.flush(out)?;
             }
             Ok(())

@@ -69,7 +69,8 @@ impl Job {
     ) -> Result<Self> {
         let root = document.root();
         let mut settings = Self::settings(&root, default_name);
-        refuse_later_features(&root);
+        // A job's own tests do not affect a run.
+        root.has("tests");
         let (zone, calendar) = time_zone(&root);
 
         let mut catalog = Catalog::new(&zone);
@@ -215,25 +216,6 @@ fn time_zone(root: &Section<'_>) -> (String, Calendar) {
     );
     zone.flatten()
         .unwrap_or((UTC.to_owned(), Calendar::default()))
-}
-
-/// Complains of a key that the contract has and this version lacks.
-fn not_yet(section: &Section<'_>, key: &str, what: &str) {
-    section.complain(
-        key,
-        format!("{what} is not supported yet"),
-        "docs/job-files.md lists what this version reads",
-    );
-}
-
-fn refuse_later_features(root: &Section<'_>) {
-    for key in ["memory_limit", "local_dirs"] {
-        if root.has(key) {
-            not_yet(root, key, &format!("`{key}`"));
-        }
-    }
-    // A job's own tests do not affect a run.
-    root.has("tests");
 }
 
 /// The tables under `key` whose names can be used.

@@ -2,15 +2,13 @@
 
 use std::rc::Rc;
 
-use bytesize::ByteSize;
-
 use super::order::Planned;
 use super::streams::{Clock, Declared, Shape, Understood};
 use super::{is_same, kafka_sink, named, sink_keys, stores};
 use crate::connectors::{FileFormat, FileSink};
 use crate::engine::{DEAD_LETTERS, DeadLetter, Encoding, Graph, Sink};
 use crate::format::{Form, Outlet};
-use crate::runtime::{Section, Settings, did_you_mean};
+use crate::runtime::{Section, Settings, did_you_mean, parse_size};
 use crate::sql::{Destination, Mistake};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -181,10 +179,7 @@ fn file(
         .choice("format", &formats)
         .unwrap_or(FileFormat::Json);
     let (roll, escapes) = (section.duration("roll"), section.flag("escape_formulas"));
-    let max_size = section.parse("max_size", "write it as \"500MiB\" or \"2GiB\"", |text| {
-        text.parse::<ByteSize>()
-            .map_err(|_| format!("\"{text}\" is not a size"))
-    });
+    let max_size = section.parse("max_size", "write it as \"500MiB\" or \"2GiB\"", parse_size);
     let mut sink = match default_folder.filter(|_| !section.has("path")) {
         Some(folder) => new(folder.to_owned(), format).labelled(DEAD_LETTERS),
         None => {

@@ -302,7 +302,7 @@ impl Clock {
             began,
         });
         let batch = floor(now, wiring.plan.interval);
-        // A step may close fewer batches than have passed. They stay in memory, so a new batch gets
+        // A step may close fewer batches than have passed. They are still held, so a new batch gets
         // no room until the others have closed.
         let is_new_batch = batch > self.last_tick.0;
         wiring

@@ -35,7 +35,8 @@ impl JobHandle {
         let status = Status::new(&settings.name, settings.stalled_after);
         let server = Server::start(settings.listen, &settings.allowed_hosts, &status)?;
         let status_address = server.as_ref().map(|server| server.address);
-        let run = Run::new(settings, status);
+        let memory = settings.memory()?;
+        let run = Run::new(settings, status, memory);
         let halts = run.halts.clone();
         // actix blocks on a runtime of its own, which it cannot do on one of tokio's threads.
         let run =

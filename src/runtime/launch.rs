@@ -8,6 +8,7 @@ use crate::checkpoint::{Checkpoint, Console, Delivery, Recovery, Store};
 use crate::engine::{Graph, Lane, Machine, Opening, Partition, Plan, Schedule, Share, Source};
 use crate::error::guard;
 use crate::metrics::Metrics;
+use crate::state::Memory;
 use crate::status::{Board, Outline};
 use crate::time::{NEVER, millis};
 use crate::{Error, Result};
@@ -17,6 +18,7 @@ pub(crate) struct Launch<'a> {
     pub graph: Graph,
     pub settings: &'a Settings,
     pub store: Arc<dyn Store>,
+    pub memory: Arc<Memory>,
     pub console: Console,
     pub new_life: &'a mut dyn FnMut() -> u64,
     /// Hears each error of a connector, and returns when to try again, or with the error to give up.
@@ -55,6 +57,7 @@ impl Launch<'_> {
             graph,
             settings,
             store,
+            memory,
             console,
             new_life,
             wait_out,
@@ -75,6 +78,7 @@ impl Launch<'_> {
             interval,
             settings.parallelism,
             settings.checkpoint.is_some(),
+            memory,
         );
         let share = shard.as_ref().map_or(Share::All, |shard| shard.share());
         let metrics = shard
@@ -105,6 +109,7 @@ impl Launch<'_> {
                 until_end: settings.until != Until::Stopped,
                 accept_loss: settings.reset.contains(&node.name),
                 event_time: node.event_time.is_some(),
+                prefetch_bytes: Some(plan.memory.limit() / 32 / plan.sources.len()),
                 share,
             };
             let partitions = persist(&format!("source `{}`", node.name), wait_out, || {

@@ -40,4 +40,6 @@ pub(crate) use logging::{LogFormat, init_logging};
 #[cfg(feature = "sql")]
 pub(crate) use retry::Retry;
 pub(crate) use settings::check_name;
+#[cfg(feature = "sql")]
+pub(crate) use settings::parse_size;
 pub use settings::{Settings, Until};

@@ -19,6 +19,7 @@ use super::{Launch, Launched, Settings};
 use crate::checkpoint::{Console, Store};
 use crate::connectors::console;
 use crate::engine::{Graph, Output};
+use crate::state::Memory;
 use crate::status::{Status, without_progress};
 use crate::{Error, Result};
 
@@ -56,6 +57,8 @@ impl Halts {
 pub(super) struct Run {
     pub settings: Settings,
     pub status: Arc<Status>,
+    /// That of the process.
+    pub memory: Arc<Memory>,
     pub halts: Halts,
     requests: UnboundedReceiver<Halt>,
     /// The outage that keeps it from starting.
@@ -63,12 +66,13 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub fn new(settings: Settings, status: Arc<Status>) -> Self {
+    pub fn new(settings: Settings, status: Arc<Status>, memory: Arc<Memory>) -> Self {
         let (sender, requests) = unbounded_channel();
         let has_any = Arc::default();
         Self {
             settings,
             status,
+            memory,
             halts: Halts { sender, has_any },
             requests,
             retry: Mutex::default(),
@@ -119,6 +123,7 @@ impl Run {
             graph,
             settings: &self.settings,
             store,
+            memory: self.memory.clone(),
             console: standard_output(self.halts.clone(), self.settings.checkpoint.is_some()),
             new_life: &mut || fastrand::u64(..),
             wait_out: &mut |error| self.wait_out(error),

@@ -2,17 +2,20 @@
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
+
+use bytesize::ByteSize;
 
 use super::LogFormat;
 use super::document::{Document, Section};
-use crate::Result;
 use crate::checkpoint::Location;
 use crate::connectors::{FileFormat, FileSink};
 use crate::engine::{DEAD_LETTERS, Sink};
-use crate::state::KEY_GROUPS;
+use crate::state::{KEY_GROUPS, LEAST_MEMORY_LIMIT, Memory};
 use crate::status::Listen;
 use crate::time::{WallClock, parse_duration};
+use crate::{Error, Result};
 
 /// When a run ends.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -57,6 +60,11 @@ pub struct Settings {
     pub shards: Option<usize>,
     /// The folder for dead letters, unless they have a sink of their own.
     pub dead_letters: PathBuf,
+    /// How many bytes the job may use, from 64 MiB. Past that, windows spill. `None` is half of the
+    /// machine's memory, or of its cgroup's.
+    pub memory_limit: Option<usize>,
+    /// The folders over which spill files are spread.
+    pub local_dirs: Vec<PathBuf>,
     /// Where to serve the status page, `/metrics` and `/healthz`. A program opens no port unless it
     /// says so.
     pub listen: Listen,
@@ -79,7 +87,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The defaults: all cores, and a checkpoint and dead letters under `.panewise/<name>`.
+    /// The defaults: all cores, and a checkpoint, dead letters and spill files under `.panewise/<name>`.
     pub fn new(name: &str, batch_interval: Duration) -> Self {
         let home = Path::new(".panewise").join(name);
         Self {
@@ -90,6 +98,8 @@ impl Settings {
                 .min(KEY_GROUPS),
             report_interval: Duration::from_secs(10),
             dead_letters: home.join("dead-letters"),
+            memory_limit: None,
+            local_dirs: vec![home.join("spill")],
             checkpoint: Some(home),
             distributed: false,
             shards: None,
@@ -133,6 +143,11 @@ impl Settings {
         if self.dead_letters == old_home.join("dead-letters") {
             self.dead_letters = home.join("dead-letters");
         }
+        if self.local_dirs == [old_home.join("spill")] {
+            self.local_dirs = vec![home.join("spill")];
+        }
+        self.memory_limit = root.memory_limit().or(self.memory_limit);
+        self.local_dirs = root.folders("local_dirs").unwrap_or(self.local_dirs);
         self.batch_interval = root
             .interval("batch_interval")
             .unwrap_or(self.batch_interval);
@@ -175,6 +190,10 @@ impl Settings {
         check_count("parallelism", self.parallelism)?;
         self.shards.map_or(Ok(()), |it| check_count("shards", it))?;
         self.location().map_err(|cause| cause.to_string())?;
+        self.memory_limit.map_or(Ok(()), check_memory_limit)?;
+        if self.local_dirs.is_empty() {
+            return Err("local_dirs must name a folder".to_owned());
+        }
         let is_whole = self.batch_interval.subsec_nanos().is_multiple_of(1_000_000);
         if self.batch_interval.is_zero() || !is_whole || self.report_interval.is_zero() {
             return Err(
@@ -187,6 +206,21 @@ impl Settings {
     /// Where the checkpoint is, if there is one. Each call makes a client of its own.
     pub(crate) fn location(&self) -> Result<Option<Location>> {
         self.checkpoint.as_deref().map(Location::parse).transpose()
+    }
+
+    /// The job's memory budget. Make it once, for all that the process runs of the job.
+    pub(crate) fn memory(&self) -> Result<Arc<Memory>> {
+        // A folder that the user chose must not turn out wrong hours later. The default one is
+        // made only if it is needed, so that a job can run where it cannot write.
+        let default = Path::new(".panewise").join(&self.name).join("spill");
+        for folder in self.local_dirs.iter().filter(|it| !it.ends_with(&default)) {
+            std::fs::create_dir_all(folder)
+                .and_then(|()| Ok(rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?))
+                .map_err(|error| {
+                    Error::Failed(format!("local_dirs: {}: {error}", folder.display()))
+                })?;
+        }
+        Ok(Memory::new(self.memory_limit, self.local_dirs.clone()))
     }
 
     pub(crate) fn default_dead_letters(&self) -> Box<dyn Sink> {
@@ -226,6 +260,24 @@ impl Section<'_> {
         (!interval.is_zero()).then_some(interval)
     }
 
+    fn memory_limit(&self) -> Option<usize> {
+        let hint = "write it as \"512MiB\" or \"4GiB\"";
+        self.parse("memory_limit", hint, |text| {
+            let bytes = parse_size(text)?.as_u64().try_into().unwrap_or(usize::MAX);
+            check_memory_limit(bytes).map(|()| bytes)
+        })
+    }
+
+    fn folders(&self, key: &'static str) -> Option<Vec<PathBuf>> {
+        let names = self.list(key)?;
+        if names.is_empty() || names.iter().any(|it| it.is_empty() || it.contains("://")) {
+            let hint = "write it as [\"/mnt/disk1\", \"/mnt/disk2\"], or leave it out";
+            self.complain(key, "these must be one or more local folders", hint);
+            return None;
+        }
+        Some(names.iter().map(|it| self.folder().join(it)).collect())
+    }
+
     fn host_names(&self, key: &'static str) -> Option<Vec<String>> {
         let names = self.list(key)?;
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
@@ -250,6 +302,19 @@ impl Section<'_> {
             check_count(key, number).map(|()| number)
         })
     }
+}
+
+/// Reads a size such as `512MiB`.
+pub(crate) fn parse_size(text: &str) -> Result<ByteSize, String> {
+    text.parse()
+        .map_err(|_| format!("\"{text}\" is not a size"))
+}
+
+fn check_memory_limit(bytes: usize) -> Result<(), String> {
+    let [limit, least] = [bytes, LEAST_MEMORY_LIMIT].map(|bytes| ByteSize(bytes as u64));
+    (limit >= least).then_some(()).ok_or(format!(
+        "a memory_limit of {limit} is too small to work in: the least is {least}"
+    ))
 }
 
 fn check_count(key: &str, count: usize) -> Result<(), String> {

@@ -83,7 +83,7 @@ impl Wiring {
             .unzip();
         let widest = windows.iter().map(Vec::len).fold(plan.workers, usize::max);
         let wiring = Arc::new(Self {
-            throttle: Throttle::new(plan.workers, plan.interval),
+            throttle: Throttle::new(&plan),
             reader_threads: (0..plan.workers.div_ceil(WORKERS_PER_READER))
                 .map(|_| thread())
                 .collect(),

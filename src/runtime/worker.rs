@@ -1,5 +1,6 @@
 //! The actor that decodes and combines chunks, one for each thread.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use super::actor::{Role, Timer};
@@ -52,10 +53,9 @@ impl WorkerActor {
         let lane = chunk.lane().clone();
         self.worker.process(chunk)?;
         self.wiring.shuffle(&mut self.worker.out);
-        let is_full = self
-            .wiring
-            .throttle
-            .add_sent(std::mem::take(&mut self.worker.out.bytes), lane.by_arrival);
+        let out = &mut self.worker.out;
+        let (bytes, batch_weight) = (take(&mut out.bytes), take(&mut out.batch_weight));
+        let is_full = (self.wiring.throttle).add_sent(bytes, batch_weight, lane.by_arrival);
         drop(credit);
         let closable = lane.closable();
         let has_moved = std::mem::replace(&mut self.closable[lane.source], closable) != closable;
@@ -69,7 +69,7 @@ impl WorkerActor {
         let (wiring, plan) = (&self.wiring, &self.wiring.plan);
         let report = self.worker.cut(&tick.step)?;
         wiring.shuffle(&mut self.worker.out);
-        self.worker.out.bytes = 0;
+        (self.worker.out.bytes, self.worker.out.batch_weight) = (0, 0);
         wiring.mark(
             (0..plan.stages.len()).filter(|stage| plan.reads_a_source(*stage)),
             &tick,
@@ -78,7 +78,7 @@ impl WorkerActor {
             .journal
             .send(JournalMail::Report(tick, report.into()));
         (self.step, self.marks) = (self.step + 1, 0);
-        std::mem::take(&mut self.early)
+        take(&mut self.early)
             .into_iter()
             .try_for_each(|(chunk, credit)| self.process(chunk, credit))
     }

@@ -10,9 +10,12 @@ use super::input::Input;
 use super::job::Results;
 use super::reference;
 use super::trial::{Ending, Trial};
+use crate::state::Memory;
 
 /// This many seeds in a row share an input, and with it an undisturbed run.
 const SEEDS_PER_INPUT: u64 = 10;
+/// The last of those has so few bytes of memory that nearly everything spills.
+const CRAMPED_BYTES: usize = 16 << 10;
 
 fn number_from_environment(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
@@ -42,13 +45,19 @@ fn check(ending: crate::Result<Ending>, expected: &Results) -> Result<(), String
 fn check_seed(seed: u64, sabotage: Option<Sabotage>) -> Result<BTreeSet<Incident>, String> {
     let input = Input::generate(seed / SEEDS_PER_INPUT);
     let expected = reference::results(&input);
+    let folder = (seed + 1)
+        .is_multiple_of(SEEDS_PER_INPUT)
+        .then(|| tempfile::tempdir().unwrap());
+    let memory = folder.as_ref().map_or_else(Memory::unlimited, |folder| {
+        Memory::cramped(CRAMPED_BYTES, vec![folder.path().to_owned()])
+    });
     if seed.is_multiple_of(SEEDS_PER_INPUT) {
         let fate = Arc::new(Fate::new(seed, false, None));
-        let undisturbed = check(Trial::new(&fate, &input).play(), &expected);
+        let undisturbed = check(Trial::new(&fate, &input, &memory).play(), &expected);
         undisturbed.unwrap_or_else(|fault| panic!("seed {seed}, undisturbed: {fault}"));
     }
     let fate = Arc::new(Fate::new(seed, true, sabotage));
-    check(Trial::new(&fate, &input).play(), &expected).map(|()| fate.incidents())
+    check(Trial::new(&fate, &input, &memory).play(), &expected).map(|()| fate.incidents())
 }
 
 #[test]
@@ -87,7 +96,9 @@ fn shards_that_move_and_old_owners_that_wake_change_no_output() {
     let mut events = BTreeSet::new();
     for seed in first..first + count {
         let (input, fate) = (Input::generate(seed), Arc::new(Fate::new(seed, true, None)));
-        let ending = Cluster::start(Trial::new(&fate, &input), &mut events).and_then(Cluster::play);
+        let memory = Memory::unlimited();
+        let ending =
+            Cluster::start(Trial::new(&fate, &input, &memory), &mut events).and_then(Cluster::play);
         check(ending, &reference::results(&input))
             .unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
     }

@@ -11,6 +11,7 @@ use super::run::Run;
 use crate::checkpoint::Store;
 use crate::engine::Graph;
 use crate::runtime::{Launch, Launched};
+use crate::state::Memory;
 use crate::time::Time;
 use crate::{Error, Result, Settings, WallClock};
 
@@ -32,6 +33,7 @@ pub(super) struct Trial<'a> {
     pub disk: Arc<Disk>,
     pub sinks: Sinks,
     pub time: Arc<AtomicI64>,
+    memory: &'a Arc<Memory>,
     /// Damage that no process has got past yet.
     damage: Option<Damage>,
     /// The steps whose entries were damaged, and never repaired.
@@ -39,10 +41,11 @@ pub(super) struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(fate: &Arc<Fate>, input: &'a Input) -> Self {
+    pub fn new(fate: &Arc<Fate>, input: &'a Input, memory: &'a Arc<Memory>) -> Self {
         Self {
             fate: fate.clone(),
             input,
+            memory,
             disk: Arc::new(Disk::new(fate)),
             sinks: Sinks::new(fate),
             time: Arc::new(AtomicI64::new(WALL_CLOCK_START)),
@@ -128,6 +131,7 @@ impl<'a> Trial<'a> {
             graph,
             settings,
             store,
+            memory: self.memory.clone(),
             console: Box::new(|_| Err(Error::failed("the job has no console"))),
             new_life: &mut || self.fate.pick(0..usize::MAX) as u64,
             wait_out: &mut |error| match error {

@@ -50,7 +50,7 @@ impl BatchQuery {
         let mut failure = None;
         let result = self
             .plan
-            .run(&inputs, &mut |_, cause| {
+            .run(&inputs[..], &mut |_, cause| {
                 failure = failure.take().or(Some(cause))
             })
             .map_err(internal)?;

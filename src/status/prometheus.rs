@@ -125,6 +125,9 @@ fn totals(view: &View, out: &mut Families<'_>) -> fmt::Result {
     }
     let busy = counter(view.workers.iter().map(|it| it.busy_seconds).sum::<f64>());
     out.one("worker_busy_seconds", "Time spent on new records.", busy)?;
+    let (limit, spilled) = (gauge(view.memory_limit_bytes), gauge(view.spilled_bytes));
+    out.one("memory_limit_bytes", "The limit in force.", limit)?;
+    out.one("spilled_bytes", "What is in spill files.", spilled)?;
     let Some(checkpoint) = &view.checkpoint else {
         return Ok(());
     };

@@ -13,6 +13,7 @@ use super::{Board, Status};
 use crate::checkpoint::Stored;
 use crate::engine::{DEAD_LETTERS, Lane, SourceNode};
 use crate::metrics::{Letter, Load, Percentiles, Point};
+use crate::state::process_status;
 use crate::time::{DAWN, NEVER, Time};
 
 #[derive(Default, Serialize)]
@@ -44,6 +45,8 @@ pub(super) struct View {
     pub late: u64,
     pub tombstones: u64,
     pub resident_bytes: Option<u64>,
+    pub memory_limit_bytes: u64,
+    pub spilled_bytes: u64,
 }
 
 #[derive(Default, Serialize)]
@@ -126,7 +129,7 @@ impl Status {
             version: env!("CARGO_PKG_VERSION"),
             uptime_seconds: self.began.elapsed().as_secs_f64(),
             stalled_after_seconds: self.stalled_after.as_secs_f64(),
-            resident_bytes: resident_bytes(),
+            resident_bytes: process_status("VmRSS:").map(|bytes| bytes as u64),
             ..self
                 .boards()
                 .map_or_else(starting, |boards| View::of_shards(&boards))
@@ -159,13 +162,6 @@ impl Status {
                 .unwrap_or_default(),
         }
     }
-}
-
-/// Only Linux tells this without a system call of our own.
-fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let (_, rest) = status.split_once("VmRSS:")?;
-    Some(rest.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
 /// Leaves out the times that stand for "none yet" and "all".
@@ -205,6 +201,8 @@ impl Board {
             dead_letters_per_second: self.dead_letters.per_second(),
             late: self.metrics.late.get(),
             tombstones: self.metrics.tombstones.get(),
+            memory_limit_bytes: self.plan.memory.limit() as u64,
+            spilled_bytes: self.plan.memory.spilled_bytes() as u64,
             ..View::default()
         }
     }

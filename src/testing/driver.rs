@@ -11,6 +11,7 @@ use super::{TestSink, TestSource};
 use crate::checkpoint::ObjectJournalStore;
 use crate::engine::{Output, Polled};
 use crate::runtime::{Launch, Launched};
+use crate::state::Memory;
 use crate::time::{Time, WallClock, millis};
 use crate::{Error, Result, Settings, StreamingContext};
 
@@ -40,8 +41,9 @@ use crate::{Error, Result, Settings, StreamingContext};
 /// ```
 pub struct TestDriver {
     /// What the next [`TestDriver::start`] uses. The parallelism is 2 at first. The checkpoint is
-    /// in memory whatever its folder, and `None` turns it off.
+    /// in memory whatever its folder, and `None` turns it off. No memory limit applies.
     pub settings: Settings,
+    pub(crate) memory: Arc<Memory>,
     time: Arc<AtomicI64>,
     store: Arc<ObjectJournalStore>,
     job: Option<Launched>,
@@ -65,6 +67,7 @@ impl TestDriver {
         settings.wall_clock = WallClock::new(move || read.load(Ordering::SeqCst));
         Self {
             settings,
+            memory: Memory::unlimited(),
             time,
             store: Arc::new(ObjectJournalStore::in_memory()),
             job: None,
@@ -105,6 +108,7 @@ impl TestDriver {
             graph,
             settings: &settings,
             store: self.store.clone(),
+            memory: self.memory.clone(),
             console: Box::new(console),
             new_life: &mut || fastrand::u64(..),
             wait_out: &mut Err,

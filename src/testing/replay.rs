@@ -10,6 +10,7 @@ use super::driver::close_batches;
 use crate::checkpoint::ObjectJournalStore;
 use crate::engine::{Graph, Opening, Output, Partition, Source};
 use crate::runtime::Launch;
+use crate::state::Memory;
 use crate::time::{Time, WallClock};
 use crate::{Result, Settings, Until};
 
@@ -43,6 +44,7 @@ pub(crate) struct Arrival {
 pub(crate) fn replay(
     graph: Graph,
     mut settings: Settings,
+    memory: Arc<Memory>,
     mut arrivals: Vec<Arrival>,
 ) -> Result<Vec<Output>> {
     arrivals.sort_by_key(|arrival| arrival.time);
@@ -65,6 +67,7 @@ pub(crate) fn replay(
         graph,
         settings: &settings,
         store: Arc::new(ObjectJournalStore::in_memory()),
+        memory,
         console: Box::new(console),
         new_life: &mut || fastrand::u64(..),
         wait_out: &mut Err,

@@ -4,14 +4,14 @@
 //! cost of one dynamic call per pane.
 
 use std::any::Any;
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Result, state};
+use crate::Result;
+use crate::state::{self, FEW_SAMPLES, MANY_SAMPLES};
 
 /// A function that merges states.
 ///
@@ -39,6 +39,17 @@ pub(crate) trait Reduce: Send + Sync + 'static {
     fn inverse(&self, _total: Self::State, _oldest: Self::State) -> Option<Self::State> {
         unreachable!("called only when INVERTIBLE is set")
     }
+
+    /// Roughly what `state` keeps on the heap.
+    fn heap_bytes(state: &Self::State) -> usize {
+        state::heap_bytes(state)
+    }
+}
+
+/// Roughly the memory of `states`, judged by so many `samples`.
+fn weigh<R: Reduce>(states: &[Option<R::State>], samples: usize) -> usize {
+    let heap = |state: &Option<R::State>| state.as_ref().map_or(0, R::heap_bytes);
+    size_of_val(states) + state::sampled(states, samples, heap)
 }
 
 /// Merges two states, either of which may be absent.
@@ -80,7 +91,6 @@ impl<R: Reduce> Aggregate for R {
     fn totals(self: Arc<Self>) -> Box<dyn Totals> {
         Box::new(Running {
             reduce: self,
-            panes: VecDeque::new(),
             front: vec![],
             back: vec![],
         })
@@ -94,12 +104,16 @@ type Stored<T> = Option<(T,)>;
 pub(crate) trait States: Any + Send {
     /// Grows to `len`, then merges each state of `from` into the one that `at` names for it.
     fn fold(&mut self, len: usize, at: &[u32], from: Box<dyn States>);
+    /// Moves `part` of the states of `from` to its end.
+    fn append(&mut self, from: &mut dyn States, part: Range<usize>);
     fn clear(&mut self, positions: &[u32]);
     /// Deals the states out to their `owners`, whose shares have these `sizes`.
     fn split(self: Box<Self>, owners: &[u8], sizes: &[usize]) -> Vec<Box<dyn States>>;
     fn encode(&self, bytes: &mut Vec<u8>) -> Result<()>;
     /// The size of one state in bytes, less what it keeps on the heap.
     fn width(&self) -> usize;
+    /// Roughly the memory in use.
+    fn weight(&self) -> usize;
 }
 
 impl dyn States {
@@ -148,6 +162,11 @@ impl<R: Reduce> States for Column<R> {
         self.fold_values(len, at, std::mem::take(&mut from.column_mut::<R>().values));
     }
 
+    fn append(&mut self, from: &mut dyn States, part: Range<usize>) {
+        let moved = from.column_mut::<R>().values[part].iter_mut();
+        self.values.extend(moved.map(Option::take));
+    }
+
     fn clear(&mut self, positions: &[u32]) {
         positions
             .iter()
@@ -184,6 +203,10 @@ impl<R: Reduce> States for Column<R> {
     fn width(&self) -> usize {
         size_of::<Option<R::State>>()
     }
+
+    fn weight(&self) -> usize {
+        weigh::<R>(&self.values, FEW_SAMPLES)
+    }
 }
 
 /// Deals `items` out to their `owners`, whose shares have these `sizes`.
@@ -195,22 +218,20 @@ pub(crate) fn deal<T>(items: Vec<T>, owners: &[u8], sizes: &[usize]) -> Vec<Vec<
     shares
 }
 
-/// One aggregate over the panes in the window. Callers say which slots a pane's states are for.
+/// One aggregate over the panes in the window. Callers keep the panes, and say which slots a
+/// pane's states are for.
 pub(crate) trait Totals: Any + Send {
     fn needs_flips(&self) -> bool;
     /// Adds the newest pane. Every slot is below `len`.
-    fn enter(&mut self, len: usize, slots: &[u32], states: Box<dyn States>);
-    /// Adds states for good, without keeping them as a pane.
-    fn absorb(&mut self, len: usize, slots: &[u32], states: Box<dyn States>);
-    /// Takes back states that were absorbed, in any order. Only for a commutative inverse.
-    #[cfg(feature = "sql")]
-    fn retract(&mut self, slots: &[u32], states: Box<dyn States>);
-    /// Takes the oldest pane out. Without an inverse, it must have been flipped.
-    fn leave(&mut self, slots: &[u32]);
-    /// Moves part of a pane from the back stack to the front. Panes come newest first.
-    fn flip(&mut self, pane: usize, slots: &[u32], part: Range<usize>);
-    /// Drops every pane. The caller forgets their slots.
-    fn drop_panes(&mut self);
+    fn enter(&mut self, len: usize, slots: &[u32], states: &mut dyn States);
+    /// Takes the oldest pane out. Without an inverse, it must have been flipped. With a commutative
+    /// inverse, any pane may leave.
+    fn leave(&mut self, slots: &[u32], states: Box<dyn States>);
+    /// Moves `part` of one or more panes from the back stack to the front, from its end to its
+    /// start. Panes come newest first.
+    fn flip(&mut self, slots: &[u32], states: &mut dyn States, part: Range<usize>);
+    /// Roughly the memory in use.
+    fn weight(&self) -> usize;
     fn forget(&mut self, slots: &[u32]);
     /// Moves the total in each `(old, new)` slot, and shrinks to `len`.
     fn renumber(&mut self, moves: &[(u32, u32)], len: usize);
@@ -231,7 +252,6 @@ impl dyn Totals {
 /// older ones, and each older pane holds what `front` will be once that pane has left.
 pub(crate) struct Running<R: Reduce> {
     reduce: Arc<R>,
-    panes: VecDeque<Vec<Option<R::State>>>,
     front: Vec<Option<R::State>>,
     back: Vec<Option<R::State>>,
 }
@@ -264,35 +284,18 @@ impl<R: Reduce> Totals for Running<R> {
         !R::INVERTIBLE
     }
 
-    fn enter(&mut self, len: usize, slots: &[u32], mut states: Box<dyn States>) {
+    fn enter(&mut self, len: usize, slots: &[u32], states: &mut dyn States) {
         self.stacks().for_each(|stack| stack.resize(len, None));
-        let states = std::mem::take(&mut states.column_mut::<R>().values);
-        for (slot, state) in slots.iter().zip(&states) {
+        for (slot, state) in slots.iter().zip(&states.column_mut::<R>().values) {
             if let Some(state) = state {
                 let back = &mut self.back[*slot as usize];
                 *back = Some(self.reduce.include(back.take(), state));
             }
         }
-        self.panes.push_back(states);
     }
 
-    fn absorb(&mut self, len: usize, slots: &[u32], states: Box<dyn States>) {
-        self.enter(len, slots, states);
-        self.panes.pop_back();
-    }
-
-    #[cfg(feature = "sql")]
-    fn retract(&mut self, slots: &[u32], mut states: Box<dyn States>) {
-        self.panes
-            .push_front(std::mem::take(&mut states.column_mut::<R>().values));
-        self.leave(slots);
-    }
-
-    fn leave(&mut self, slots: &[u32]) {
-        let states = self
-            .panes
-            .pop_front()
-            .expect("a pane leaves only after it entered");
+    fn leave(&mut self, slots: &[u32], mut states: Box<dyn States>) {
+        let states = std::mem::take(&mut states.column_mut::<R>().values);
         for (slot, state) in slots.iter().zip(states) {
             if !R::INVERTIBLE {
                 self.front[*slot as usize] = state;
@@ -305,11 +308,12 @@ impl<R: Reduce> Totals for Running<R> {
         }
     }
 
-    fn flip(&mut self, pane: usize, slots: &[u32], part: Range<usize>) {
+    fn flip(&mut self, slots: &[u32], states: &mut dyn States, part: Range<usize>) {
         if R::INVERTIBLE {
             return;
         }
-        for (slot, state) in slots[part.clone()].iter().zip(&mut self.panes[pane][part]) {
+        let states = &mut states.column_mut::<R>().values[part.clone()];
+        for (slot, state) in slots[part].iter().zip(states).rev() {
             let front = &mut self.front[*slot as usize];
             let own = std::mem::replace(state, front.clone());
             *front = merge(&*self.reduce, own, front.take());
@@ -317,8 +321,8 @@ impl<R: Reduce> Totals for Running<R> {
         }
     }
 
-    fn drop_panes(&mut self) {
-        self.panes.clear();
+    fn weight(&self) -> usize {
+        weigh::<R>(&self.front, MANY_SAMPLES) + weigh::<R>(&self.back, MANY_SAMPLES)
     }
 
     fn forget(&mut self, slots: &[u32]) {

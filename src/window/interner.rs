@@ -10,6 +10,8 @@ use foldhash::fast::RandomState;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::state::{MANY_SAMPLES, weigh};
+
 /// So many look-ups touch no more memory than the nearest caches hold.
 pub(super) const BLOCK: usize = 128;
 
@@ -73,6 +75,11 @@ impl<K: Key> Interner<K> {
     /// Every slot is below this.
     pub fn slots(&self) -> usize {
         self.keys.len()
+    }
+
+    /// Roughly the memory in use.
+    pub fn weight(&self) -> usize {
+        size_of_val(&self.buckets[..]) + weigh(&self.keys, MANY_SAMPLES)
     }
 
     pub fn key(&self, slot: u32) -> Option<&K> {

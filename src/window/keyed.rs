@@ -1,23 +1,19 @@
 //! Aggregates per key over the panes in a window.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use super::expiry::{self, Seen};
+use super::history::{History, Pane};
 use super::interner::Interner;
 use super::stagger::Stagger;
-use super::{Key, KeyedLayout, Partial, Store, Totals};
+use super::{Key, KeyedLayout, Partial, Parts, Store, Totals};
 use crate::Result;
+use crate::state::Account;
 use crate::time::{Time, Window};
 
 /// Below this many slots, unused ones are not worth giving back.
 const LEAST_SLOTS_TO_SHRINK: usize = 8192;
 const UNPLACED: u32 = u32::MAX;
-
-struct Pane {
-    number: i64,
-    /// The slots that the pane touched, sorted by flip group.
-    slots: Vec<u32>,
-}
 
 #[derive(Clone, Copy)]
 struct Usage {
@@ -37,7 +33,7 @@ pub(crate) struct KeyedStore<K> {
     keys: Interner<K>,
     usage: Vec<Usage>,
     totals: Vec<Box<dyn Totals>>,
-    panes: VecDeque<Pane>,
+    history: History,
     stagger: Stagger,
     /// Slots that lost their last pane in this slide. They stay until it ends, as most come back.
     emptied: Vec<u32>,
@@ -61,7 +57,7 @@ pub(crate) struct Changes {
 }
 
 impl<K: Key> KeyedStore<K> {
-    pub fn new(layout: &KeyedLayout<K>, window: &Window) -> Self {
+    pub fn new(layout: &KeyedLayout<K>, window: &Window, account: Account) -> Self {
         let totals: Vec<_> = layout
             .aggregates
             .iter()
@@ -72,7 +68,7 @@ impl<K: Key> KeyedStore<K> {
             keys: Interner::with_capacity(0),
             usage: Vec::new(),
             totals,
-            panes: VecDeque::new(),
+            history: History::new(layout.aggregates.clone(), account),
             stagger: Stagger::new(if flips && !window.accumulates() {
                 window.panes()
             } else {
@@ -131,51 +127,82 @@ impl<K: Key> KeyedStore<K> {
     }
 
     /// Flips the groups that `is_due` picks, among those whose front stack is empty.
-    fn flip(&mut self, is_due: impl Fn(&Stagger, usize) -> bool) {
-        let Some(newest) = self.panes.back().map(|pane| pane.number) else {
-            return;
+    fn flip(&mut self, is_due: impl Fn(&Stagger, usize) -> bool) -> Result<()> {
+        let numbers = self.history.numbers();
+        let Some((&oldest, &newest)) = numbers.front().zip(numbers.back()) else {
+            return Ok(());
         };
         if !self.totals.iter().any(|totals| totals.needs_flips()) {
-            return;
+            return Ok(());
         }
         for group in 0..self.stagger.groups() {
-            if !self.stagger.in_back(group, self.panes[0].number) || !is_due(&self.stagger, group) {
-                continue;
+            if self.stagger.in_back(group, oldest) && is_due(&self.stagger, group) {
+                self.history.flip(&self.stagger, group, &mut self.totals)?;
+                self.stagger.flipped(group, newest);
             }
-            for (position, pane) in self.panes.iter().enumerate().rev() {
-                let part = self.stagger.part(&pane.slots, group);
-                for totals in &mut self.totals {
-                    totals.flip(position, &pane.slots, part.clone());
-                }
-            }
-            self.stagger.flipped(group, newest);
         }
+        Ok(())
     }
 
-    /// The distinct slots among `parts`, sorted by flip group. Sets the position of each.
-    fn place(&mut self, parts: &[Vec<u32>]) -> Vec<u32> {
-        let mut next = vec![0; self.stagger.groups() + 1];
-        let mut distinct = Vec::with_capacity(parts.iter().map(Vec::len).sum());
-        for slot in parts.iter().flatten() {
-            let usage = &mut self.usage[*slot as usize];
-            if usage.position == UNPLACED {
-                *usage = Usage {
-                    panes: usage.panes + 1,
-                    position: 0,
-                };
-                next[self.stagger.group(*slot) + 1] += 1;
-                distinct.push(*slot);
+    /// Folds `parts` into one pane, a part at a time, as they may not all fit in memory.
+    fn assemble(&mut self, layout: &KeyedLayout<K>, parts: Parts<KeyedLayout<K>>) -> Result<Pane> {
+        let (mut slots, mut columns) = (Vec::new(), layout.columns(0));
+        for part in parts.drain() {
+            let part = part?;
+            let mut at = self.keys.intern_all(part.keys);
+            self.usage.resize(self.keys.slots(), UNUSED);
+            slots.reserve(at.len().saturating_sub(slots.len()));
+            for slot in &mut at {
+                let usage = &mut self.usage[*slot as usize];
+                if usage.position == UNPLACED {
+                    *usage = Usage {
+                        panes: usage.panes + 1,
+                        position: slots.len() as u32,
+                    };
+                    slots.push(*slot);
+                }
+                *slot = usage.position;
             }
+            for (column, from) in columns.iter_mut().zip(part.columns) {
+                column.fold(slots.len(), &at, from);
+            }
+            self.pin(|| columns.iter().map(|column| column.weight()).sum())?;
+        }
+        slots
+            .iter()
+            .for_each(|slot| self.usage[*slot as usize].position = UNPLACED);
+        Ok(self.sorted(layout, Pane { slots, columns }))
+    }
+
+    /// The same pane, sorted by flip group and without spare room.
+    fn sorted(&self, layout: &KeyedLayout<K>, pane: Pane) -> Pane {
+        let len = pane.slots.len();
+        if self.stagger.groups() == 1 && pane.slots.capacity() <= len + len / 8 {
+            return pane;
+        }
+        let mut next = vec![0; self.stagger.groups() + 1];
+        for slot in &pane.slots {
+            next[self.stagger.group(*slot) + 1] += 1;
         }
         (1..next.len()).for_each(|group| next[group] += next[group - 1]);
-        let mut sorted = vec![0; distinct.len()];
-        for slot in distinct {
-            let position = &mut next[self.stagger.group(slot)];
-            self.usage[slot as usize].position = *position;
-            sorted[*position as usize] = slot;
+        let (mut at, mut slots, mut columns) = (pane.slots, vec![0; len], layout.columns(len));
+        for slot in &mut at {
+            let position = &mut next[self.stagger.group(*slot)];
+            slots[*position as usize] = std::mem::replace(slot, *position);
             *position += 1;
         }
-        sorted
+        for (column, from) in columns.iter_mut().zip(pane.columns) {
+            column.fold(len, &at, from);
+        }
+        Pane { slots, columns }
+    }
+
+    /// Fails if the keys and their totals, with a pane that is `entering`, have filled memory.
+    fn pin(&mut self, entering: impl FnOnce() -> usize) -> Result<()> {
+        self.history.account.pin(self.keys.len(), || {
+            let totals: usize = self.totals.iter().map(|totals| totals.weight()).sum();
+            self.keys.weight() + size_of_val(&self.usage[..]) + totals + entering()
+        })
     }
 
     /// Counts a pane out of the keys in `slots`, and forgets the totals of those that are left with none.
@@ -230,14 +257,14 @@ impl<K: Key> KeyedStore<K> {
         slots
             .iter()
             .for_each(|slot| self.usage[*slot as usize].panes = 1);
-        for (totals, states) in self.totals.iter_mut().zip(part.columns) {
-            totals.absorb(self.keys.slots(), &slots, states);
+        for (totals, mut states) in self.totals.iter_mut().zip(part.columns) {
+            totals.enter(self.keys.slots(), &slots, &mut *states);
         }
         self.note_changes(&slots);
     }
 
     /// Gives back the memory of a past peak. Keys keep their flip groups, so panes stay sorted.
-    fn shrink(&mut self) {
+    fn shrink(&mut self) -> Result<()> {
         let mut taken = vec![0; self.stagger.groups()];
         let mut new_slots = vec![UNPLACED; self.keys.slots()];
         let mut moves = Vec::with_capacity(self.keys.len());
@@ -260,8 +287,7 @@ impl<K: Key> KeyedStore<K> {
         moves
             .iter()
             .for_each(|(old, new)| self.usage[*new as usize] = usage[*old as usize]);
-        let in_panes = self.panes.iter_mut().flat_map(|pane| &mut pane.slots);
-        for slot in in_panes.chain(self.deadlines.values_mut().flatten()) {
+        for slot in self.deadlines.values_mut().flatten() {
             *slot = new_slots[*slot as usize];
         }
         if let Some(changes) = &mut self.changes {
@@ -271,6 +297,7 @@ impl<K: Key> KeyedStore<K> {
             };
             self.note_changes(&moves.iter().map(|(_, new)| *new).collect::<Vec<_>>());
         }
+        self.history.renumber(&self.stagger, &new_slots)
     }
 }
 
@@ -281,67 +308,55 @@ impl<K: Key> Store for KeyedStore<K> {
         self.keys.len()
     }
 
-    fn enter(&mut self, layout: &Self::Layout, number: i64, parts: Vec<Partial<K>>) -> Result<()> {
+    fn enter(
+        &mut self,
+        layout: &Self::Layout,
+        number: i64,
+        parts: Parts<Self::Layout>,
+    ) -> Result<()> {
         if self.accumulates {
-            parts.into_iter().for_each(|part| self.absorb(part));
-            return Ok(());
+            return parts.drain().try_for_each(|part| {
+                self.absorb(part?);
+                self.pin(|| 0)
+            });
         }
-        if let Some(newest) = self.panes.back().map(|pane| pane.number) {
-            self.flip(|stagger, group| stagger.turn_between(group, newest, number));
+        if let Some(&newest) = self.history.numbers().back() {
+            self.flip(|stagger, group| stagger.turn_between(group, newest, number))?;
         }
-        let (keys, states): (Vec<_>, Vec<_>) = parts
-            .into_iter()
-            .map(|part| (part.keys, part.columns))
-            .unzip();
-        let intern = |keys: Vec<K>| self.keys.intern_all(keys);
-        let part_slots: Vec<Vec<u32>> = keys.into_iter().map(intern).collect();
-        self.usage.resize(self.keys.slots(), UNUSED);
-
-        let slots = self.place(&part_slots);
-        let mut columns = layout.columns(slots.len());
-        for (mut at, states) in part_slots.into_iter().zip(states) {
-            at.iter_mut()
-                .for_each(|slot| *slot = self.usage[*slot as usize].position);
-            for (column, from) in columns.iter_mut().zip(states) {
-                column.fold(slots.len(), &at, from);
-            }
+        let mut pane = self.assemble(layout, parts)?;
+        for (totals, column) in self.totals.iter_mut().zip(&mut pane.columns) {
+            totals.enter(self.keys.slots(), &pane.slots, &mut **column);
         }
-        slots
-            .iter()
-            .for_each(|slot| self.usage[*slot as usize].position = UNPLACED);
-        for (totals, column) in self.totals.iter_mut().zip(columns) {
-            totals.enter(self.keys.slots(), &slots, column);
-        }
-        self.note_changes(&slots);
-        self.panes.push_back(Pane { number, slots });
+        self.note_changes(&pane.slots);
+        self.history.push(number, pane);
         Ok(())
     }
 
-    fn leave(&mut self, panes: usize) {
+    fn leave(&mut self, panes: usize) -> Result<()> {
         if self.accumulates {
             if panes > 0 {
                 self.count_out(&self.slots().collect::<Vec<_>>());
             }
-            return;
+            return Ok(());
         }
-        if panes == self.panes.len() {
-            self.totals
-                .iter_mut()
-                .for_each(|totals| totals.drop_panes());
-            std::mem::take(&mut self.panes)
-                .iter()
-                .for_each(|pane| self.count_out(&pane.slots));
-            return;
-        }
+        // If all panes leave, every total is forgotten, and none needs to be worked out.
+        let some_stay = panes < self.history.numbers().len();
         for _ in 0..panes {
-            let oldest = self.panes[0].number;
-            self.flip(|stagger, group| stagger.in_back(group, oldest));
-            let pane = self.panes.pop_front().expect("it was just read");
-            self.totals
-                .iter_mut()
-                .for_each(|totals| totals.leave(&pane.slots));
-            self.count_out(&pane.slots);
+            if some_stay {
+                let oldest = self.history.numbers()[0];
+                self.flip(|stagger, group| stagger.in_back(group, oldest))?;
+            }
+            let Pane { slots, columns } = self.history.pop()?;
+            for (totals, column) in self.totals.iter_mut().zip(columns).filter(|_| some_stay) {
+                totals.leave(&slots, column);
+            }
+            self.count_out(&slots);
         }
+        Ok(())
+    }
+
+    fn relieve(&mut self) -> Result<()> {
+        self.history.relieve(&self.stagger)
     }
 
     fn expire(&mut self, end: Time) -> bool {
@@ -365,14 +380,15 @@ impl<K: Key> Store for KeyedStore<K> {
         !self.deadlines.is_empty()
     }
 
-    fn settle(&mut self) {
+    fn settle(&mut self) -> Result<()> {
         let mut emptied = std::mem::take(&mut self.emptied);
         emptied.retain(|slot| self.usage[*slot as usize].panes == 0);
         self.keys.release(&emptied);
         // At worst every key is in one group, so this much slack is sure to be worth a shrink.
         let slack = 4.max(2 * self.stagger.groups());
         if self.keys.slots() > LEAST_SLOTS_TO_SHRINK.max(self.keys.len() * slack) {
-            self.shrink();
+            self.shrink()?;
         }
+        self.pin(|| 0)
     }
 }

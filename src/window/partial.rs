@@ -145,9 +145,15 @@ impl<K: Key> KeyedLayout<K> {
 
 impl<K: Key> Layout for KeyedLayout<K> {
     type Part = Partial<K>;
+    const COMBINES: bool = true;
 
     fn bytes(&self, part: &Partial<K>) -> usize {
         part.keys.len() * row_bytes::<K>(&part.columns)
+    }
+
+    fn weight(&self, part: &Partial<K>) -> usize {
+        let columns = part.columns.iter().map(|column| column.weight());
+        state::weigh(&part.keys, state::FEW_SAMPLES) + columns.sum::<usize>()
     }
 
     fn merge(&self, parts: Vec<Partial<K>>) -> Result<Partial<K>> {

@@ -1,16 +1,12 @@
 //! When panes enter and leave a window, and when it fires.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::{OpenPanes, Parts, Share};
 use crate::Result;
-use crate::state::Order;
+use crate::state::{Account, Order};
 use crate::time::{DAWN, NEVER, Time, Window};
-
-/// An open pane's parts are merged once they have grown by this much, and have doubled.
-const MERGE_AFTER_BYTES: usize = 4 << 20;
-/// What a part is taken to cost beyond its contents.
-const PART_OVERHEAD_BYTES: usize = 4096;
 
 /// An unbounded window that has had no row for this many slides counts as a run of empty ones.
 /// One record dated 1970 would otherwise have it fire for every slide since.
@@ -20,13 +16,27 @@ const IDLE_SLIDES: i64 = 3600;
 pub(crate) trait Layout: Send + Sync + 'static {
     type Part: Send + 'static;
 
-    /// Roughly the memory that `part` uses.
+    /// Whether merging combines the rows of a key, rather than only joining parts end to end.
+    const COMBINES: bool = false;
+
+    /// Roughly the size of `part`, by which the shuffle is paced.
     fn bytes(&self, part: &Self::Part) -> usize;
+    /// Roughly the memory that `part` uses, with all that its values keep on the heap.
+    fn weight(&self, part: &Self::Part) -> usize {
+        self.bytes(part)
+    }
     /// Joins parts of one pane, which come in order.
     fn merge(&self, parts: Vec<Self::Part>) -> Result<Self::Part>;
     /// Makes one share, perhaps empty, for each of several `instances`.
     fn split(&self, _part: Self::Part, _instances: usize) -> Result<Vec<Self::Part>> {
         unreachable!("a stage whose parts have no key has one instance")
+    }
+    /// The same for any number.
+    fn shares(&self, part: Self::Part, instances: usize) -> Result<Vec<Self::Part>> {
+        match instances {
+            1 => Ok(vec![part]),
+            _ => self.split(part, instances),
+        }
     }
     fn encode(&self, part: &Self::Part) -> Result<Vec<u8>>;
     fn decode(&self, bytes: &[u8]) -> Result<Self::Part>;
@@ -38,18 +48,26 @@ type PartOf<S> = <<S as Store>::Layout as Layout>::Part;
 pub(crate) trait Store: Send + Sized + 'static {
     type Layout: Layout;
 
-    /// Adds the newest pane, made of `parts` in order.
-    fn enter(&mut self, layout: &Self::Layout, number: i64, parts: Vec<PartOf<Self>>)
-    -> Result<()>;
+    /// Adds the newest pane.
+    fn enter(
+        &mut self,
+        layout: &Self::Layout,
+        number: i64,
+        parts: Parts<Self::Layout>,
+    ) -> Result<()>;
     /// Takes the oldest `panes` out.
-    fn leave(&mut self, panes: usize);
+    fn leave(&mut self, panes: usize) -> Result<()>;
+    /// Spills panes, if memory is short.
+    fn relieve(&mut self) -> Result<()>;
     /// In an unbounded window, forgets the groups that have expired by `end`, and says whether any
     /// that may yet expire are left.
     fn expire(&mut self, _end: Time) -> bool {
         false
     }
     /// Ends a slide.
-    fn settle(&mut self) {}
+    fn settle(&mut self) -> Result<()> {
+        Ok(())
+    }
     /// How many keys it holds, if it has keys.
     fn key_count(&self) -> usize {
         0
@@ -74,20 +92,13 @@ pub(crate) struct Frontier {
     pub ended: bool,
 }
 
-/// A pane that has not entered the window yet.
-struct OpenPane<P> {
-    parts: Vec<(Order, P)>,
-    bytes: usize,
-    merged_bytes: usize,
-}
-
 /// The panes of one instance of a window operator.
 pub(crate) struct Ring<S: Store> {
     window: Window,
     firing: Firing,
     layout: Arc<S::Layout>,
     store: S,
-    open: BTreeMap<Time, OpenPane<PartOf<S>>>,
+    open: OpenPanes<S::Layout>,
     /// The ends of the panes in `store`, oldest first.
     entered: VecDeque<Time>,
     /// Whether an unbounded window has groups that will expire.
@@ -96,13 +107,14 @@ pub(crate) struct Ring<S: Store> {
 }
 
 impl<S: Store> Ring<S> {
-    /// A ring in which every window up to `closed` has fired.
+    /// A ring in which every window up to `closed` has fired. `account` is for its open panes.
     pub fn new(
         window: Window,
         firing: Firing,
         layout: Arc<S::Layout>,
         store: S,
         closed: Time,
+        account: Account,
     ) -> Self {
         let frontier = Frontier {
             closed,
@@ -111,9 +123,9 @@ impl<S: Store> Ring<S> {
         Self {
             window,
             firing,
+            open: OpenPanes::new(layout.clone(), account),
             layout,
             store,
-            open: BTreeMap::new(),
             entered: VecDeque::new(),
             is_expiring: false,
             frontier,
@@ -121,32 +133,10 @@ impl<S: Store> Ring<S> {
     }
 
     /// Adds a part to the pane that ends at `pane`. Even an empty part makes the pane exist.
-    pub fn add(&mut self, pane: Time, order: Order, part: PartOf<S>) -> Result<()> {
-        let new = || OpenPane {
-            parts: Vec::new(),
-            bytes: 0,
-            merged_bytes: 0,
-        };
-        let open = self.open.entry(pane).or_insert_with(new);
-        open.bytes += self.layout.bytes(&part) + PART_OVERHEAD_BYTES;
-        open.parts.push((order, part));
-        if open.bytes < 2 * open.merged_bytes + MERGE_AFTER_BYTES {
-            return Ok(());
-        }
-        // Parts of a batch that is still open must stay apart, as others may come between them.
-        open.parts.sort_by_key(|(order, _)| *order);
-        let settled = open
-            .parts
-            .partition_point(|(order, _)| order.batch <= self.frontier.closed);
-        if settled > 1 {
-            let first = open.parts[0].0;
-            let parts = open.parts.drain(..settled).map(|(_, part)| part).collect();
-            open.parts.insert(0, (first, self.layout.merge(parts)?));
-        }
-        let bytes = |(_, part): &(Order, _)| self.layout.bytes(part) + PART_OVERHEAD_BYTES;
-        open.bytes = open.parts.iter().map(bytes).sum();
-        open.merged_bytes = open.bytes;
-        Ok(())
+    pub fn add(&mut self, pane: Time, order: Order, share: Share<PartOf<S>>) -> Result<()> {
+        // The store goes first, as its panes are mostly needed later than an open one.
+        self.store.relieve()?;
+        self.open.add(pane, order, share, self.frontier.closed)
     }
 
     pub fn key_count(&self) -> usize {
@@ -162,9 +152,8 @@ impl<S: Store> Ring<S> {
             .is_some_and(|pane| *pane > self.window.start(next));
         let filled = self
             .open
-            .keys()
-            .next()
-            .map(|pane| self.window.end_from(*pane).max(next));
+            .first()
+            .map(|pane| self.window.end_from(pane).max(next));
         let is_stale = |pane: &Time| (next - pane) / self.window.slide() > IDLE_SLIDES;
         let is_idle = self.window.is_unbounded()
             && self.window.start(next) == DAWN
@@ -203,13 +192,14 @@ impl<S: Store> Ring<S> {
             fire(&mut self.store, end)?;
         }
         self.frontier.closed = self.frontier.closed.max(frontier.closed);
-        Ok(())
+        self.store.relieve()?;
+        self.open.relieve()
     }
 
     /// Enters the panes of the last window that fired. They are open only after a restart.
     fn restore_panes(&mut self) -> Result<()> {
         let fired = self.window.end_until(self.frontier.closed);
-        if self.open.keys().next().is_some_and(|pane| *pane <= fired) {
+        if self.open.first().is_some_and(|pane| pane <= fired) {
             self.slide_to(fired)?;
         }
         Ok(())
@@ -221,12 +211,11 @@ impl<S: Store> Ring<S> {
             .partition_point(|pane| *pane <= self.window.start(end));
         self.entered.drain(..leaving);
         if !self.window.is_unbounded() {
-            self.store.leave(leaving);
+            self.store.leave(leaving)?;
         }
-        while let Some(entry) = self.open.first_entry().filter(|entry| *entry.key() <= end) {
-            let (pane, OpenPane { mut parts, .. }) = entry.remove_entry();
-            parts.sort_by_key(|(order, _)| *order);
-            let parts = parts.into_iter().map(|(_, part)| part).collect();
+        while let Some((pane, parts)) = self.open.pop_until(end) {
+            self.store.relieve()?;
+            self.open.relieve()?;
             self.store
                 .enter(&self.layout, self.window.pane_number(pane), parts)?;
             self.entered.push_back(pane);
@@ -235,7 +224,6 @@ impl<S: Store> Ring<S> {
             self.entered.drain(..self.entered.len().saturating_sub(1));
             self.is_expiring = self.store.expire(end);
         }
-        self.store.settle();
-        Ok(())
+        self.store.settle()
     }
 }

@@ -8,7 +8,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::state::Order;
+use crate::Result;
+use crate::state::{Account, Memory, Order, Spill};
 use crate::time::{DAWN, NEVER, Placement, Stamp, Time, Window};
 
 /// Associative, but neither commutative nor invertible: any slip in order shows.
@@ -45,6 +46,7 @@ impl Reduce for Queue {
 }
 
 type TestRing = Ring<KeyedStore<u16>>;
+type TestShare = Share<Partial<u16>>;
 type Results = BTreeMap<Time, BTreeMap<u16, Vec<i64>>>;
 
 /// Records are `(batch, key)`, and a record's value is its place in the input.
@@ -73,15 +75,17 @@ fn reference(records: &[(Time, u16)], length: i64, slide: i64) -> Results {
 fn ring<R: Reduce>(
     window: Window,
     aggregates: Vec<Arc<dyn Aggregate>>,
-) -> (TestRing, impl Fn(&[u16], R::State) -> Partial<u16>) {
+    memory: &Arc<Memory>,
+) -> (TestRing, impl Fn(&[u16], R::State) -> TestShare + use<R>) {
     let layout = Arc::new(KeyedLayout::new(aggregates));
-    let store = KeyedStore::new(&layout, &window);
+    let store = KeyedStore::new(&layout, &window, Account::new(memory, "test"));
     let ring = Ring::new(
         window,
         Firing::EmptyAfter(NEVER),
         layout.clone(),
         store,
         DAWN,
+        Account::new(memory, "test"),
     );
     let part = move |keys: &[u16], value: R::State| {
         let mut combiner = layout.combiner(0);
@@ -95,20 +99,21 @@ fn ring<R: Reduce>(
                 });
         }
         // Through the stored form, as after a restart.
-        layout
-            .decode(&layout.encode(&combiner.finish()).unwrap())
-            .unwrap()
+        let stored = layout.encode(&combiner.finish()).unwrap();
+        Share::Resident(layout.decode(&stored).unwrap())
     };
     (ring, part)
 }
 
+/// Time closes `stride` batches at once. Records come `lead` batches before they must.
 fn through_the_ring<R: Reduce<State = Vec<i64>>>(
     reduce: R,
     records: &[(Time, u16)],
     window: Window,
-    stride: usize,
+    (stride, lead): (usize, Time),
+    memory: &Arc<Memory>,
 ) -> Results {
-    let (mut ring, part) = ring::<R>(window, vec![Arc::new(reduce)]);
+    let (mut ring, part) = ring::<R>(window, vec![Arc::new(reduce)], memory);
     let mut results = Results::new();
     let mut previous = DAWN;
     for closed in (-100..400).step_by(stride) {
@@ -116,7 +121,7 @@ fn through_the_ring<R: Reduce<State = Vec<i64>>>(
         for (offset, (batch, key)) in records.iter().enumerate().rev() {
             let placement = window.place(Stamp::on_time(*batch));
             if let (true, Placement::Pane(pane)) =
-                (previous < *batch && *batch <= closed, placement)
+                (previous < *batch && *batch <= closed + lead, placement)
             {
                 let order = Order {
                     batch: *batch,
@@ -145,9 +150,41 @@ fn through_the_ring<R: Reduce<State = Vec<i64>>>(
             collect,
         )
         .unwrap();
-        previous = closed;
+        previous = closed + lead;
     }
     results
+}
+
+/// A budget of so many `bytes`, and the folder that it spills to.
+fn cramped(bytes: usize) -> (Arc<Memory>, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    (
+        Memory::cramped(bytes, vec![folder.path().to_owned()]),
+        folder,
+    )
+}
+
+/// Parts that are lists of small numbers.
+struct Numbers;
+
+impl Layout for Numbers {
+    type Part = Vec<usize>;
+
+    fn bytes(&self, part: &Vec<usize>) -> usize {
+        part.len()
+    }
+
+    fn merge(&self, parts: Vec<Vec<usize>>) -> Result<Vec<usize>> {
+        Ok(parts.concat())
+    }
+
+    fn encode(&self, part: &Vec<usize>) -> Result<Vec<u8>> {
+        Ok(part.iter().map(|number| *number as u8).collect())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<Vec<usize>> {
+        Ok(bytes.iter().map(|byte| usize::from(*byte)).collect())
+    }
 }
 
 fn seeded() -> ProptestConfig {
@@ -170,8 +207,53 @@ proptest! {
     ) {
         let window = Window::new(length, slide, 1).unwrap();
         let expected = reference(&records, length, slide);
-        prop_assert_eq!(&through_the_ring(Concat, &records, window, stride), &expected);
-        prop_assert_eq!(&through_the_ring(Queue, &records, window, stride), &expected);
+        let (pace, memory) = ((stride, 0), Memory::unlimited());
+        prop_assert_eq!(&through_the_ring(Concat, &records, window, pace, &memory), &expected);
+        prop_assert_eq!(&through_the_ring(Queue, &records, window, pace, &memory), &expected);
+    }
+
+    #[test]
+    fn spilling_changes_no_window(
+        records in prop::collection::vec((-40..120_i64, prop_oneof![0..3_u16, 0..200_u16]), 0..200),
+        length in 1..40_i64,
+        slide in prop_oneof![Just(1), 1..25_i64],
+        pace in (1..30_usize, prop_oneof![Just(0), 0..200_i64]),
+        bytes in prop_oneof![Just(0), 0..40_000_usize],
+    ) {
+        let window = Window::new(length, slide, 1).unwrap();
+        let expected = reference(&records, length, slide);
+        let (memory, folder) = cramped(bytes);
+        prop_assert_eq!(&through_the_ring(Concat, &records, window, pace, &memory), &expected);
+        prop_assert_eq!(&through_the_ring(Queue, &records, window, pace, &memory), &expected);
+        prop_assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
+
+    #[test]
+    fn parts_come_back_in_order_wherever_they_were(
+        arrivals in prop::collection::vec(((0..3_i64, 0..3_u32, 0..6_i64), 0..8_u8), 0..60),
+        segment_bytes in 0..2000_usize,
+    ) {
+        let (memory, _folder) = cramped(0);
+        let (mut spill, layout) = (Spill::new(&memory), Arc::new(Numbers));
+        let (mut parts, mut expected) = (Parts::new(&layout), Vec::new());
+        // Batch 0 is closed, so its parts come first, and may be merged from then on.
+        let (closed, open): (Vec<_>, Vec<_>) = arrivals.into_iter().partition(|it| it.0.0 == 0);
+        for (number, ((batch, partition, offset), fate)) in closed.into_iter().chain(open).enumerate() {
+            let order = Order { batch, partition, offset, ..Order::ANY };
+            expected.push((order, number));
+            let sender = (fate == 0).then_some(&mut spill);
+            parts.push(order, Share::deal(&*layout, vec![number], 1, sender).unwrap().remove(0));
+            match fate {
+                1 => parts.spill(&mut spill, segment_bytes).unwrap(),
+                2 | 3 if batch > 0 => parts.merge(0, segment_bytes).unwrap(),
+                _ => {}
+            }
+        }
+        expected.sort();
+        let expected: Vec<_> = expected.into_iter().map(|(_, number)| number).collect();
+        parts.seal();
+        prop_assert_eq!(&Vec::from_iter(parts.read().flat_map(Result::unwrap)), &expected);
+        prop_assert_eq!(&Vec::from_iter(parts.drain().flat_map(Result::unwrap)), &expected);
     }
 
     #[test]
@@ -219,7 +301,8 @@ impl Reduce for CountedMax {
 #[test]
 fn no_slide_pays_for_the_whole_window() {
     let max = Arc::new(CountedMax::default());
-    let (mut ring, part) = ring::<CountedMax>(Window::new(64, 1, 1).unwrap(), vec![max.clone()]);
+    let (window, (memory, _folder)) = (Window::new(64, 1, 1).unwrap(), cramped(1 << 20));
+    let (mut ring, part) = ring::<CountedMax>(window, vec![max.clone()], &memory);
     let keys: Vec<u16> = (0..2048).collect();
     for batch in 1..200 {
         ring.add(batch, Order::ANY, part(&keys, batch)).unwrap();
@@ -234,12 +317,46 @@ fn no_slide_pays_for_the_whole_window() {
         let calls = max.0.swap(0, Ordering::Relaxed);
         assert!(calls <= 3 * keys.len(), "slide {batch} made {calls} calls");
     }
+    assert!(memory.spilled_bytes() > 0);
+}
+
+#[test]
+fn a_long_pane_does_not_fill_the_disk_with_copies_of_its_keys() {
+    let (window, (memory, _folder)) = (Window::new(1000, 1000, 1).unwrap(), cramped(4000));
+    let (mut ring, part) =
+        ring::<CountedMax>(window, vec![Arc::new(CountedMax::default())], &memory);
+    let keys: Vec<u16> = (0..500).collect();
+    let mut first_size = None;
+    for batch in 1..100 {
+        ring.add(1000, Order::ANY, part(&keys, batch)).unwrap();
+        let size = memory.spilled_bytes();
+        assert!(size < 20 * *first_size.get_or_insert(size), "at {batch}");
+    }
+    let frontier = Frontier {
+        closed: 1000,
+        ended: false,
+    };
+    let mut totals = Vec::new();
+    let read = |store: &mut KeyedStore<u16>, _| {
+        let running = store.totals(0).running::<CountedMax>();
+        totals.extend(store.slots().map(|slot| running.total(slot)));
+        Ok(())
+    };
+    ring.advance(frontier, read).unwrap();
+    assert_eq!(totals, [Some(99); 500]);
 }
 
 #[test]
 fn keys_that_left_give_their_slots_back() {
+    assert_slots_come_back(&Memory::unlimited());
+    let (memory, _folder) = cramped(0);
+    assert_slots_come_back(&memory);
+}
+
+fn assert_slots_come_back(memory: &Arc<Memory>) {
     let window = Window::new(4, 1, 1).unwrap();
-    let (mut ring, part) = ring::<CountedMax>(window, vec![Arc::new(CountedMax::default())]);
+    let (mut ring, part) =
+        ring::<CountedMax>(window, vec![Arc::new(CountedMax::default())], memory);
     ring.add(1, Order::ANY, part(&(0..50_000).collect::<Vec<_>>(), 0))
         .unwrap();
     let mut last = Vec::new();

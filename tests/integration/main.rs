@@ -65,6 +65,7 @@ mod schema;
 mod sensor_percentiles;
 mod settings;
 mod signals;
+mod spill;
 mod status_page;
 mod store_faults;
 mod store_security;

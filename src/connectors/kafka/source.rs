@@ -184,8 +184,10 @@ impl KafkaSource {
     fn connect_fetcher(&self, opening: &Opening, partitions: usize) -> Result<KafkaConsumer> {
         // Each partition has its own queue, so the limits are shared out.
         let partitions = partitions.max(1);
-        let queued = (PREFETCH.0 / partitions).clamp(100, 20_000).to_string();
-        let bytes = (PREFETCH.1 / partitions).clamp(32 << 10, 4 << 20);
+        let all_bytes = PREFETCH.1.min(opening.prefetch_bytes.unwrap_or(usize::MAX));
+        let all_records = PREFETCH.0 * all_bytes / PREFETCH.1;
+        let queued = (all_records / partitions).clamp(100, 20_000).to_string();
+        let bytes = (all_bytes / partitions).clamp(32 << 10, 4 << 20);
         let (queued_kilobytes, fetched) = (
             (bytes >> 10).to_string(),
             (bytes / 2).clamp(LEAST_FETCH_BYTES, 1_000_000).to_string(),

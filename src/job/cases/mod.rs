@@ -3,6 +3,8 @@
 mod expectation;
 mod inputs;
 mod rows;
+#[cfg(test)]
+mod spilling;
 
 use std::rc::Rc;
 
@@ -13,6 +15,7 @@ use super::order::Planned;
 use super::streams::Clock;
 use crate::engine::{DEAD_LETTERS, Graph};
 use crate::runtime::{Document, Section};
+use crate::state::Memory;
 use crate::testing::{Arrival, replay};
 use crate::{Error, Result};
 
@@ -109,7 +112,10 @@ impl Test {
     }
 
     pub fn run(self) -> Result<Verdict> {
-        let outputs = replay(self.job.graph, self.job.settings, self.arrivals)?;
+        let Job {
+            graph, settings, ..
+        } = self.job;
+        let outputs = replay(graph, settings, Memory::unlimited(), self.arrivals)?;
         let mut verdict = Verdict {
             passed: true,
             lines: Vec::new(),

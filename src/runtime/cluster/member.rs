@@ -267,7 +267,8 @@ impl<'a, 'b> Member<'a, 'b> {
             release: Box::new(move |offset| _ = released.lock().insert(number, offset)),
         };
         let graph = (self.cluster.blueprint).shard(inbox, Box::new(self.topic.sink()));
-        let run = Run::new(settings, self.cluster.run.status.clone());
+        let Run { status, memory, .. } = &self.cluster.run;
+        let run = Run::new(settings, status.clone(), memory.clone());
         Held::start(run, graph, self.cluster.location, self.spread)
     }
 

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::value::Value;
 use super::{Function, peek};
 use crate::sql::keys::Plain;
+use crate::state::{FEW_SAMPLES, sampled, weigh};
 use crate::window::{Aggregate, Reduce, States, Totals};
 
 /// A block is split in two when it has this many distinct values.
@@ -170,6 +171,12 @@ impl<T: Value> Reduce for Collect<T> {
         oldest.listed.iter().for_each(|value| total.remove(value));
         total.blocks.retain(|block| block.len > 0);
         (!total.blocks.is_empty()).then_some(total)
+    }
+
+    fn heap_bytes(bag: &Bag<T>) -> usize {
+        let block = |block: &Block<T>| weigh(&block.values, 1) * 3 / 2;
+        let blocks = size_of_val(&bag.blocks[..]) + sampled(&bag.blocks, FEW_SAMPLES, block);
+        weigh(&bag.listed, FEW_SAMPLES) + blocks
     }
 }
 

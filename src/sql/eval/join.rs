@@ -254,7 +254,7 @@ impl Lookup {
             |_: &RecordBatch, cause| (count, first) = (count + 1, first.take().or(Some(cause)));
         let index = Arc::new(
             self.join
-                .index(&self.side.run(&[], &mut reject)?, &mut reject)?,
+                .index(&self.side.run(&[][..], &mut reject)?, &mut reject)?,
         );
         if let Some(first) = first {
             tracing::warn!(

@@ -6,13 +6,50 @@ use datafusion::common::Result;
 use super::Reject;
 use super::grouping::{Grouping, Groups};
 use crate::sql::keys::PackedKey;
-use crate::window::{Interner, States, Totals};
+use crate::window::{Combiner, Interner, States, Totals};
 
 pub(in crate::sql) struct Rollup {
     keys: Interner<PackedKey>,
     /// How many rows each slot has. It leaves at 0.
     rows: Vec<u64>,
     totals: Vec<Box<dyn Totals>>,
+}
+
+/// Rows that have been combined, and are yet to be added or taken back.
+pub(in crate::sql) struct Tally {
+    combiner: Combiner<PackedKey>,
+    /// How many rows each of its keys has.
+    counts: Vec<u64>,
+}
+
+impl Tally {
+    pub fn new(grouping: &Grouping) -> Self {
+        Self {
+            combiner: grouping.layout().combiner(0),
+            counts: Vec::new(),
+        }
+    }
+
+    /// `rows` are the keys and then the arguments of `grouping`.
+    pub fn of(grouping: &Grouping, rows: &RecordBatch) -> Result<Self> {
+        let mut tally = Self::new(grouping);
+        tally.add(grouping, rows).map(|()| tally)
+    }
+
+    pub fn add(&mut self, grouping: &Grouping, rows: &RecordBatch) -> Result<()> {
+        let slots = grouping.combine(&mut self.combiner, rows)?;
+        self.counts.resize(self.combiner.keys.len(), 0);
+        slots
+            .iter()
+            .for_each(|slot| self.counts[*slot as usize] += 1);
+        Ok(())
+    }
+
+    /// Roughly the memory in use.
+    pub fn weight(&self) -> usize {
+        let columns = self.combiner.columns.iter().map(|column| column.weight());
+        self.combiner.keys.weight() + columns.sum::<usize>()
+    }
 }
 
 /// For each group that some rows touch: its slot, its count of rows, and its states.
@@ -32,20 +69,15 @@ impl Rollup {
         }
     }
 
-    fn combine(&mut self, grouping: &Grouping, rows: &RecordBatch) -> Result<Touched> {
-        let mut combiner = grouping.layout::<PackedKey>().combiner(0);
-        let local = grouping.combine(&mut combiner, rows)?;
+    fn touch(&mut self, Tally { combiner, counts }: Tally) -> Touched {
         let part = combiner.finish();
-        let mut counts = vec![0; part.keys.len()];
-        local.iter().for_each(|slot| counts[*slot as usize] += 1);
         let slots = self.keys.intern_all(part.keys);
         self.rows.resize(self.keys.slots(), 0);
-        Ok((slots, counts, part.columns))
+        (slots, counts, part.columns)
     }
 
-    /// `rows` are the keys and then the arguments of `grouping`.
-    pub fn add(&mut self, grouping: &Grouping, rows: &RecordBatch) -> Result<()> {
-        let (slots, counts, columns) = self.combine(grouping, rows)?;
+    pub fn add(&mut self, tally: Tally) {
+        let (slots, counts, columns) = self.touch(tally);
         slots
             .iter()
             .zip(counts)
@@ -53,13 +85,12 @@ impl Rollup {
         self.totals
             .iter_mut()
             .zip(columns)
-            .for_each(|(totals, states)| totals.absorb(self.keys.slots(), &slots, states));
-        Ok(())
+            .for_each(|(totals, mut states)| totals.enter(self.keys.slots(), &slots, &mut *states));
     }
 
-    /// Takes back `rows` that were added. The functions must be ones that retract.
-    pub fn remove(&mut self, grouping: &Grouping, rows: &RecordBatch) -> Result<()> {
-        let (mut slots, counts, columns) = self.combine(grouping, rows)?;
+    /// Takes back rows that were added. The functions must be ones that retract.
+    pub fn remove(&mut self, tally: Tally) {
+        let (mut slots, counts, columns) = self.touch(tally);
         slots
             .iter()
             .zip(counts)
@@ -67,10 +98,15 @@ impl Rollup {
         self.totals
             .iter_mut()
             .zip(columns)
-            .for_each(|(totals, states)| totals.retract(&slots, states));
+            .for_each(|(totals, states)| totals.leave(&slots, states));
         slots.retain(|slot| self.rows[*slot as usize] == 0);
         self.keys.release(&slots);
-        Ok(())
+    }
+
+    /// Roughly the memory in use.
+    pub fn weight(&self) -> usize {
+        let totals = self.totals.iter().map(|totals| totals.weight());
+        self.keys.weight() + totals.sum::<usize>()
     }
 
     pub fn rows(&self, grouping: &Grouping, reject: &mut Reject<'_>) -> Result<RecordBatch> {

@@ -99,6 +99,14 @@ pub(in crate::sql) fn concat<'a>(
     )
 }
 
+pub(in crate::sql) fn batch_bytes(batch: &RecordBatch) -> usize {
+    batch
+        .columns()
+        .iter()
+        .map(|column| column.to_data().get_slice_memory_size().unwrap_or(0))
+        .sum()
+}
+
 pub(in crate::sql) fn take_rows(batch: &RecordBatch, rows: Vec<u32>) -> Result<RecordBatch> {
     if batch.num_columns() == 0 {
         return batch_of(&batch.schema(), Vec::new(), rows.len());

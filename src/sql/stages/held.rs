@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
-use super::kept::{Ported, batch_bytes, decode_tagged, encode_tagged};
+use super::kept::{Ported, decode_tagged, encode_tagged, ported_bytes};
 use super::{Stream, Subscribers, Subscription};
 use crate::Result;
 use crate::engine::{Definition, Emit, Graph, Group, Inlet, Outbox, Upstream, WindowStage};
 use crate::sql::functions::in_window;
-use crate::state::Order;
+use crate::state::{Account, Order};
 use crate::time::{Stamp, Time, Window};
 use crate::window::{Layout, RowStore};
 
@@ -23,7 +23,7 @@ impl Layout for HeldLayout {
     type Part = Ported;
 
     fn bytes(&self, part: &Ported) -> usize {
-        part.iter().map(|(_, rows)| batch_bytes(rows)).sum()
+        ported_bytes(part)
     }
 
     fn merge(&self, parts: Vec<Ported>) -> Result<Ported> {
@@ -61,12 +61,13 @@ pub(super) fn add(
         layout: Arc::new(HeldLayout),
     };
     let stream = stream.clone();
-    stage.add(graph, move |_| {
+    stage.add(graph, move |seat| {
         (
-            RowStore::new(),
+            RowStore::new(seat.account()),
             Release {
                 stream: stream.clone(),
                 subscription: released.lock()[0].subscribe(),
+                account: seat.account(),
             },
         )
     })
@@ -75,6 +76,7 @@ pub(super) fn add(
 struct Release {
     stream: Arc<Stream>,
     subscription: Subscription,
+    account: Account,
 }
 
 impl Emit<RowStore<HeldLayout>> for Release {
@@ -84,7 +86,8 @@ impl Emit<RowStore<HeldLayout>> for Release {
         time: Time,
         out: &mut Outbox,
     ) -> Result<()> {
-        for (offset, (behind, rows)) in (0..).zip(store.take_parts().into_iter().flatten()) {
+        let parts = self.account.gather(store.take_parts(), ported_bytes)?;
+        for (offset, (behind, rows)) in (0..).zip(parts.into_iter().flatten()) {
             let groups = [Group {
                 stamp: Stamp {
                     batch: time - behind as i64,

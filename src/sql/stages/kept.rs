@@ -6,27 +6,54 @@ use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use serde_bytes::{ByteBuf, Bytes};
 
-use super::results::{Rows, Sender};
 use super::subscriber::Collector;
 use crate::Result;
-use crate::engine::{Emit, Inlet, Outbox};
-use crate::sql::eval::steps::{concat, take_rows};
+use crate::engine::{Inlet, Outbox};
+use crate::sql::eval::steps::{batch_bytes, concat, take_rows};
 use crate::sql::internal;
 use crate::sql::keys::{PackedRows, Plain, hold_all};
 use crate::sql::plan::{Core, Split};
 use crate::state::{self, Order};
 use crate::time::Time;
-use crate::window::{Layout, RowStore};
+use crate::window::Layout;
+
+/// What an array is taken to use beyond its values.
+const ARRAY_BYTES: usize = 256;
 
 /// Batches, each with the port of the ring that it is for.
 pub(super) type Ported = Vec<(usize, RecordBatch)>;
 
-pub(super) fn batch_bytes(batch: &RecordBatch) -> usize {
-    batch
-        .columns()
-        .iter()
-        .map(|column| column.to_data().get_slice_memory_size().unwrap_or(0))
-        .sum()
+pub(super) fn ported_bytes(part: &Ported) -> usize {
+    part.iter().map(|(_, rows)| batch_bytes(rows)).sum()
+}
+
+/// Roughly the memory that `rows` use.
+pub(super) fn batch_weight(rows: &RecordBatch) -> usize {
+    batch_bytes(rows) + rows.num_columns() * ARRAY_BYTES
+}
+
+/// Joins `parts` into pieces of about `bytes`. There is at least one.
+pub(super) fn in_pieces(
+    parts: impl Iterator<Item = Result<Ported>>,
+    bytes: usize,
+) -> impl Iterator<Item = Result<Ported>> {
+    let (mut parts, mut is_first) = (parts.peekable(), true);
+    std::iter::from_fn(move || {
+        if !std::mem::take(&mut is_first) {
+            parts.peek()?;
+        }
+        let (mut piece, mut weight) = (Vec::new(), 0);
+        while let Some(part) = parts.next_if(|_| weight <= bytes) {
+            match part {
+                Ok(part) => {
+                    weight += PortsLayout::weigh(&part);
+                    piece.extend(part);
+                }
+                Err(error) => return Some(Err(error)),
+            }
+        }
+        Some(Ok(piece))
+    })
 }
 
 pub(super) fn encode_ipc(batch: &RecordBatch) -> Result<Vec<u8>> {
@@ -57,6 +84,10 @@ pub(super) struct PortsLayout {
 }
 
 impl PortsLayout {
+    fn weigh(part: &Ported) -> usize {
+        part.iter().map(|(_, rows)| batch_weight(rows)).sum()
+    }
+
     pub fn new(split: &Split) -> Self {
         let schemas = split
             .feeds
@@ -100,7 +131,11 @@ impl Layout for PortsLayout {
     type Part = Ported;
 
     fn bytes(&self, part: &Ported) -> usize {
-        part.iter().map(|(_, rows)| batch_bytes(rows)).sum()
+        ported_bytes(part)
+    }
+
+    fn weight(&self, part: &Ported) -> usize {
+        Self::weigh(part)
     }
 
     fn merge(&self, parts: Vec<Ported>) -> Result<Ported> {
@@ -194,25 +229,5 @@ impl Collector for Keeping {
         self.parts
             .drain(..)
             .try_for_each(|(pane, order, rows)| self.inlet.send(pane, order, part(rows), out))
-    }
-}
-
-pub(super) struct EmitKept(pub Sender);
-
-impl Emit<RowStore<PortsLayout>> for EmitKept {
-    fn fire(
-        &mut self,
-        store: &mut RowStore<PortsLayout>,
-        time: Time,
-        out: &mut Outbox,
-    ) -> Result<()> {
-        self.0.send(
-            time,
-            Rows {
-                added: store.parts().flatten().cloned().collect(),
-                removed: None,
-            },
-            out,
-        )
     }
 }

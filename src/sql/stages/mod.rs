@@ -4,11 +4,13 @@ mod groups;
 mod handed;
 mod held;
 mod kept;
+mod kept_window;
 mod ladder;
 mod novelty;
 mod pairs;
 mod rank;
 mod results;
+mod side;
 mod subscriber;
 
 use std::collections::BTreeMap;
@@ -16,24 +18,30 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion::error::DataFusionError;
 use parking_lot::Mutex;
 pub(super) use rank::{Ranking, Reading, Scale};
 pub(crate) use results::{Destination, Readers};
 pub(super) use subscriber::{Subscriber, Subscription};
 
 use self::groups::{Combining, EmitGroups};
-use self::kept::{EmitKept, Keeping, PortsLayout};
+use self::kept::{Keeping, PortsLayout};
+use self::kept_window::EmitKept;
 use self::pairs::{EmitPairs, PairStore};
 use self::subscriber::Collector;
 use super::catalog::{Catalog, Mistake};
+use super::eval::Reject;
 use super::eval::grouping::Grouping;
+use super::eval::range::within_range;
+use super::eval::steps::batch_of;
+use super::eval::tree::Inputs;
 use super::keys::{PackedKey, Plain, RowKey};
 use super::plan::{Core, Feed, Handover, Needs, Query, Role, Split};
-use crate::Result;
 use crate::engine::{DeadLetter, Definition, Graph, Outbox, Upstream, WindowStage};
 use crate::format::row_as_json;
 use crate::time::{Time, Window, rfc3339};
 use crate::window::{KeyedStore, RowStore};
+use crate::{Error, Result};
 
 /// Which rows of each slide's result a stream emits.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -185,7 +193,7 @@ impl Stream {
         &self,
         time: Time,
         out: &mut Outbox,
-        work: impl FnOnce(&mut super::eval::Reject<'_>) -> datafusion::common::Result<T>,
+        work: impl FnOnce(&mut Reject<'_>) -> datafusion::common::Result<T>,
     ) -> Result<T> {
         let mut rejected = Vec::new();
         let result = super::functions::in_window(self.window, time, || {
@@ -194,7 +202,23 @@ impl Stream {
         for (row, cause) in rejected {
             out.reject(self.dead_letter(time, &row, cause)?.of_stream(&self.name));
         }
-        result.map_err(|error| super::internal(error).within(format!("stream `{}`", self.name)))
+        result.map_err(|error| match &error {
+            DataFusionError::External(own) if let Some(own) = own.downcast_ref::<Error>() => {
+                own.clone()
+            }
+            _ => super::internal(error).within(format!("stream `{}`", self.name)),
+        })
+    }
+
+    /// Runs what is left of the query on the `inputs` that the ring gives.
+    fn finish(
+        &self,
+        inputs: &(impl Inputs + ?Sized),
+        reject: &mut Reject<'_>,
+    ) -> datafusion::common::Result<RecordBatch> {
+        let rows = self.split.rest.run(inputs, reject)?;
+        let named = batch_of(&self.schema, rows.columns().to_vec(), rows.num_rows())?;
+        within_range(named, reject)
     }
 
     /// For a `row` of this stream's result at `time`.
@@ -318,7 +342,7 @@ impl Stream {
         let stream = self.clone();
         let inlet = ring.add(graph, move |seat| {
             (
-                KeyedStore::new(&layout, &stream.window),
+                KeyedStore::new(&layout, &stream.window, seat.account()),
                 EmitGroups::new(&stream, seat),
             )
         });
@@ -331,16 +355,13 @@ impl Stream {
         let inlet = if matches!(self.split.core, Core::Pairs(..)) {
             with_layout(ring, &layout, true).add(graph, move |seat| {
                 (
-                    PairStore::new(&stream),
+                    PairStore::new(&stream, seat.account()),
                     EmitPairs(results::Sender::new(&stream, seat)),
                 )
             })
         } else {
             with_layout(ring, &layout, false).add(graph, move |seat| {
-                (
-                    RowStore::new(),
-                    EmitKept(results::Sender::new(&stream, seat)),
-                )
+                (RowStore::new(seat.account()), EmitKept::new(&stream, seat))
             })
         };
         Arc::new(move |feed| Box::new(Keeping::new(inlet.clone(), feed.port)))

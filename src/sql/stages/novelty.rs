@@ -84,6 +84,11 @@ impl Novelty {
         }
     }
 
+    /// Roughly the memory in use.
+    pub fn weight(&self) -> usize {
+        self.counts.capacity() * size_of::<(Digest, i32)>()
+    }
+
     pub fn clear(&mut self) {
         *self = Self {
             was_cleared: true,

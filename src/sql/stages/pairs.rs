@@ -1,40 +1,56 @@
 //! A ring of the two sides of a join, in which a slide costs the pairs that it makes and breaks.
+//!
+//! Panes spill oldest first. Only each key, with its newest row on either side, must stay in memory.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::interleave;
 use arrow::datatypes::SchemaRef;
 
 use super::Stream;
-use super::kept::{Ported, PortsLayout, by_port, join_keys};
+use super::kept::{PortsLayout, by_port, in_pieces, join_keys};
 use super::results::{Rows, Sender};
+use super::side::{Link, NO_ROW, RowId, Side};
 use crate::Result;
 use crate::engine::{Emit, Outbox};
-use crate::sql::eval::steps::{batch_of, concat};
+use crate::sql::eval::steps::{batch_of, concat, take_rows};
 use crate::sql::internal;
 use crate::sql::keys::{PackedKey, Plain};
 use crate::sql::plan::{Core, Handover};
+use crate::state::Account;
 use crate::time::Time;
-use crate::window::{Interner, Store};
+use crate::window::{Interner, Parts, Store};
 
-/// A row of one side: its pane, counted with wrapping from the first that ever entered, and its place there.
-type RowId = (u32, u32);
+/// The position of a pane in the window, and of a row in one side of that.
+type Place = (usize, usize);
 
-/// The rows of one side that have one key, oldest first, linked through [`Side::next`].
-#[derive(Clone, Copy)]
-struct Chain {
-    oldest: RowId,
-    newest: RowId,
+/// Looks for the partners of rows of one side.
+#[derive(Default)]
+struct Search {
+    side: usize,
+    /// Partners in panes before this position do not count.
+    from: usize,
+    /// Each row and its partner.
+    found: Vec<[Place; 2]>,
+    /// By position, the rows whose next partner is in a spilled pane, and where it is there.
+    waiting: BTreeMap<usize, Vec<(Place, usize)>>,
+    rows_waiting: usize,
 }
 
-/// One side's rows in one pane.
-struct Side {
-    rows: RecordBatch,
-    slots: Vec<u32>,
-    /// For each row, the next newer one with its key.
-    next: Vec<Option<RowId>>,
+impl Search {
+    fn new(side: usize, from: usize) -> Self {
+        Self {
+            side,
+            from,
+            ..Self::default()
+        }
+    }
+
+    fn weight(&self) -> usize {
+        (self.found.len() + self.rows_waiting) * 2 * size_of::<[Place; 2]>()
+    }
 }
 
 pub(super) struct PairStore {
@@ -42,15 +58,21 @@ pub(super) struct PairStore {
     schema: SchemaRef,
     keys: Interner<PackedKey>,
     /// By slot and side.
-    chains: Vec<[Option<Chain>; 2]>,
+    newest: Vec<[RowId; 2]>,
+    /// A large pane of the ring is several here, so that no more than a piece is read at once.
     panes: VecDeque<[Side; 2]>,
+    /// How many each pane of the ring is.
+    pieces: VecDeque<usize>,
+    /// How many of the oldest have spilled.
+    spilled: usize,
     oldest_pane: u32,
     /// The pairs made and those broken since they were last taken, once someone has asked.
     changes: Option<[Vec<RecordBatch>; 2]>,
+    account: Account,
 }
 
 impl PairStore {
-    pub fn new(stream: &Stream) -> Self {
+    pub fn new(stream: &Stream, account: Account) -> Self {
         let Core::Pairs(plains, schema) = &stream.split.core else {
             unreachable!("only a join has pairs")
         };
@@ -59,105 +81,177 @@ impl PairStore {
             plains,
             schema,
             keys: Interner::with_capacity(0),
-            chains: Vec::new(),
+            newest: Vec::new(),
             panes: VecDeque::new(),
+            pieces: VecDeque::new(),
+            spilled: 0,
             oldest_pane: 0,
             changes: None,
+            account,
         }
     }
 
-    fn position(&self, pane: u32) -> usize {
-        pane.wrapping_sub(self.oldest_pane) as usize
+    /// Where a row is, unless it has left.
+    fn place(&self, id @ (pane, row): RowId) -> Option<Place> {
+        let position = pane.wrapping_sub(self.oldest_pane) as usize;
+        (id != NO_ROW && position < self.panes.len()).then_some((position, row as usize))
     }
 
-    /// Pairs each row of one `side` of the pane at `position` with the other side's linked rows.
-    fn matches(&self, position: usize, side: usize) -> Result<RecordBatch> {
-        let mut picks = [Vec::new(), Vec::new()];
-        for (row, slot) in self.panes[position][side].slots.iter().enumerate() {
-            let oldest = self.chains[*slot as usize][1 - side].map(|chain| chain.oldest);
-            let next = |(pane, row): &RowId| {
-                self.panes[self.position(*pane)][1 - side].next[*row as usize]
+    /// Adds to `search` the rows of the pane at `position`, which have these `links`.
+    fn look_up(&self, search: &mut Search, position: usize, links: &[Link]) {
+        for (row, link) in links.iter().enumerate() {
+            let first = search.found.len();
+            let partner = self.place(self.newest[link.slot as usize][1 - search.side]);
+            self.follow(search, (position, row), partner, None);
+            search.found[first..].reverse();
+        }
+    }
+
+    /// Pairs `own` with `partner` and the rows before that, as far as their links are in memory.
+    /// Those of one spilled pane may have been `read`.
+    fn follow(
+        &self,
+        search: &mut Search,
+        own: Place,
+        mut partner: Option<Place>,
+        read: Option<(usize, &[Link])>,
+    ) {
+        while let Some((position, row)) = partner.filter(|(at, _)| *at >= search.from) {
+            let links = match (&self.panes[position][1 - search.side], read) {
+                (Side::Resident(_, links, _), _) => &links[..],
+                (_, Some((of, links))) if of == position => links,
+                _ => {
+                    search.rows_waiting += 1;
+                    return search.waiting.entry(position).or_default().push((own, row));
+                }
             };
-            for (pane, partner) in std::iter::successors(oldest, next) {
-                picks[side].push((position, row));
-                picks[1 - side].push((self.position(pane), partner as usize));
+            search.found.push([own, (position, row)]);
+            partner = self.place(links[row].before);
+        }
+    }
+
+    /// Ends `search`, reading each spilled pane that it needs once, and gives its pairs.
+    fn pairs(&mut self, mut search: Search) -> Result<RecordBatch> {
+        let was_waiting = !search.waiting.is_empty();
+        while let Some((position, waiting)) = search.waiting.pop_last() {
+            let links = self.panes[position][1 - search.side].links()?;
+            search.rows_waiting -= waiting.len();
+            for (own, row) in waiting {
+                let read = Some((position, &links[..]));
+                self.follow(&mut search, own, Some((position, row)), read);
             }
+            self.pin(search.weight())?;
+        }
+        if was_waiting {
+            search.found.sort_unstable();
+        }
+        if search.found.is_empty() {
+            return Ok(RecordBatch::new_empty(self.schema.clone()));
         }
         let mut columns = Vec::new();
-        for (side, picks) in picks.iter_mut().enumerate() {
-            // Only the panes that have a partner are named, as a window may have very many.
-            let mut used: Vec<usize> = picks
-                .iter()
-                .map(|(pane, _)| *pane)
-                .chain([position])
-                .collect();
-            used.sort_unstable();
-            used.dedup();
-            picks
-                .iter_mut()
-                .for_each(|(pane, _)| *pane = used.partition_point(|other| other < pane));
-            for column in 0..self.panes[position][side].rows.num_columns() - self.plains.len() {
-                let arrays: Vec<&dyn Array> = used
-                    .iter()
-                    .map(|pane| self.panes[*pane][side].rows.column(column).as_ref())
-                    .collect();
-                columns.push(interleave(&arrays, picks).map_err(internal)?);
-            }
+        for side in 0..2 {
+            let picked = search.found.iter().map(|pair| pair[side ^ search.side]);
+            columns.extend(self.columns(side, picked.collect())?);
         }
-        batch_of(&self.schema, columns, picks[0].len()).map_err(internal)
+        batch_of(&self.schema, columns, search.found.len()).map_err(internal)
     }
 
-    fn note(&mut self, broken: bool, position: usize, side: usize) -> Result<()> {
-        if self.changes.is_some() {
-            let pairs = self.matches(position, side)?;
-            self.changes
-                .iter_mut()
-                .for_each(|changes| changes[usize::from(broken)].push(pairs.clone()));
+    /// The `picked` rows of one `side`. Of a spilled pane, only those are kept in memory.
+    fn columns(&self, side: usize, mut picked: Vec<Place>) -> Result<Vec<ArrayRef>> {
+        // Only the panes that have a partner are named, as a window may have very many.
+        let mut used: Vec<usize> = picked.iter().map(|(pane, _)| *pane).collect();
+        used.dedup();
+        used.sort_unstable();
+        used.dedup();
+        let mut wanted = vec![Vec::new(); used.len()];
+        for (pane, row) in &mut picked {
+            let kept = &self.panes[*pane][side];
+            *pane = used.partition_point(|other| other < pane);
+            if let Side::Spilled { rows, .. } = kept {
+                let wanted = &mut wanted[*pane];
+                if wanted.is_empty() {
+                    rows.read_ahead();
+                }
+                wanted.push(*row as u32);
+                *row = wanted.len() - 1;
+            }
+        }
+        let read = |(pane, wanted): (usize, Vec<u32>)| match self.panes[pane][side].rows()? {
+            rows if wanted.is_empty() => Ok(rows),
+            rows => take_rows(&rows, wanted).map_err(internal),
+        };
+        let batches: Vec<_> = (used.into_iter().zip(wanted).map(read)).collect::<Result<_>>()?;
+        let column = |column: usize| {
+            let arrays = batches.iter().map(|rows| rows.column(column).as_ref());
+            interleave(&arrays.collect::<Vec<&dyn Array>>(), &picked).map_err(internal)
+        };
+        (0..batches[0].num_columns()).map(column).collect()
+    }
+
+    /// The pairs that the rows of the oldest `panes` are in, on the side of `search`.
+    fn pairs_of_oldest(&mut self, panes: usize, mut search: Search) -> Result<RecordBatch> {
+        for position in 0..panes {
+            let links = self.panes[position][search.side].links()?;
+            self.look_up(&mut search, position, &links);
+            self.pin(search.weight())?;
+        }
+        self.pairs(search)
+    }
+
+    fn note(&mut self, broken: bool, pairs: RecordBatch) {
+        if let Some(changes) = &mut self.changes {
+            changes[usize::from(broken)].push(pairs);
+        }
+    }
+
+    /// Fails if the keys, with a search of this weight, have filled memory.
+    fn pin(&mut self, search: usize) -> Result<()> {
+        let weigh = || self.keys.weight() + size_of_val(&self.newest[..]) + search;
+        self.account.pin(self.keys.len(), weigh)
+    }
+
+    /// Adds a pane whose `rows` are by side, and end in their keys. `searches` get its new pairs.
+    fn push(&mut self, rows: Vec<RecordBatch>, searches: &mut [Search; 2]) -> Result<()> {
+        let position = self.panes.len();
+        let pane = self.oldest_pane.wrapping_add(position as u32);
+        let unlinked = |rows: &RecordBatch| Side::new(rows.slice(0, 0), Vec::new());
+        self.panes
+            .push_back([unlinked(&rows[0]), unlinked(&rows[1])]);
+        // One side after the other, so that a pair within the pane counts once.
+        for (side, rows) in rows.into_iter().enumerate() {
+            let slots = self.keys.intern_all(join_keys(&self.plains, &rows)?.keys());
+            self.newest.resize(self.keys.slots(), [NO_ROW; 2]);
+            let link = |(slot, row): (u32, u32)| Link {
+                slot,
+                before: std::mem::replace(&mut self.newest[slot as usize][side], (pane, row)),
+            };
+            let links: Vec<_> = slots.into_iter().zip(0..).map(link).collect();
+            if self.changes.is_some() {
+                self.look_up(&mut searches[side], position, &links);
+            }
+            let own = Vec::from_iter(0..rows.num_columns() - self.plains.len());
+            let linked = Side::new(rows.project(&own).map_err(internal)?, links);
+            self.account.hold(self.account.held() + linked.held());
+            self.panes[position][side] = linked;
         }
         Ok(())
     }
 
-    fn link(&mut self, side: usize) {
-        let newest = self.panes.len() - 1;
-        for row in 0..self.panes[newest][side].slots.len() {
-            let id = (self.oldest_pane.wrapping_add(newest as u32), row as u32);
-            let chain = &mut self.chains[self.panes[newest][side].slots[row] as usize][side];
-            let before = chain.replace(Chain {
-                oldest: chain.map_or(id, |chain| chain.oldest),
-                newest: id,
-            });
-            if let Some(Chain {
-                newest: (pane, row),
-                ..
-            }) = before
-            {
-                let position = self.position(pane);
-                self.panes[position][side].next[row as usize] = Some(id);
+    /// Forgets the oldest pane, and the keys that have no newer row.
+    fn pop(&mut self) -> Result<()> {
+        for (side, left) in self.panes.pop_front().iter().flatten().enumerate() {
+            self.account.hold(self.account.held() - left.held());
+            let mut unused = Vec::new();
+            for (link, row) in left.links()?.iter().zip(0..) {
+                let newest = &mut self.newest[link.slot as usize];
+                if newest[side] == (self.oldest_pane, row) {
+                    newest[side] = NO_ROW;
+                    unused.extend((newest[1 - side] == NO_ROW).then_some(link.slot));
+                }
             }
+            self.keys.release(&unused);
         }
-    }
-
-    fn unlink(&mut self, side: usize) {
-        let Side { slots, next, .. } = &self.panes[0][side];
-        for (slot, next) in slots.iter().zip(next) {
-            let chain = &mut self.chains[*slot as usize][side];
-            *chain = chain
-                .zip(*next)
-                .map(|(chain, oldest)| Chain { oldest, ..chain });
-        }
-    }
-
-    fn drop_oldest_pane(&mut self) -> Result<()> {
-        // One side after the other, so that a pair within the pane counts once.
-        for side in 0..2 {
-            self.note(true, 0, side)?;
-            self.unlink(side);
-        }
-        let sides = self.panes.pop_front().into_iter().flatten();
-        let unused = sides
-            .flat_map(|side| side.slots)
-            .filter(|slot| self.chains[*slot as usize].iter().all(Option::is_none));
-        self.keys.release(&unused.collect::<Vec<_>>());
+        self.spilled = self.spilled.saturating_sub(1);
         self.oldest_pane = self.oldest_pane.wrapping_add(1);
         Ok(())
     }
@@ -166,29 +260,42 @@ impl PairStore {
 impl Store for PairStore {
     type Layout = PortsLayout;
 
-    fn enter(&mut self, layout: &PortsLayout, _: i64, parts: Vec<Ported>) -> Result<()> {
-        let mut sides = Vec::new();
-        for rows in by_port(&layout.schemas, parts.iter().flatten())? {
-            let slots = self.keys.intern_all(join_keys(&self.plains, &rows)?.keys());
-            sides.push(Side {
-                next: vec![None; slots.len()],
-                slots,
-                rows,
-            });
+    fn enter(&mut self, layout: &PortsLayout, _: i64, parts: Parts<PortsLayout>) -> Result<()> {
+        let (mut searches, before) = ([0, 1].map(|side| Search::new(side, 0)), self.panes.len());
+        for piece in in_pieces(parts.drain(), self.account.memory.piece_bytes()) {
+            self.push(by_port(&layout.schemas, piece?.iter())?, &mut searches)?;
+            self.pin(searches.iter().map(Search::weight).sum())?;
+            self.relieve()?;
         }
-        self.chains.resize(self.keys.slots(), [None; 2]);
-        self.panes.extend(<[Side; 2]>::try_from(sides).ok());
-        for side in 0..2 {
-            self.note(false, self.panes.len() - 1, side)?;
-            self.link(side);
+        self.pieces.push_back(self.panes.len() - before);
+        for search in searches {
+            let made = self.pairs(search)?;
+            self.note(false, made);
         }
         Ok(())
     }
 
-    fn leave(&mut self, panes: usize) {
-        (0..panes)
-            .try_for_each(|_| self.drop_oldest_pane())
-            .expect("pairs that could be made can be made again");
+    fn leave(&mut self, panes: usize) -> Result<()> {
+        let leaving = self.pieces.drain(..panes).sum();
+        if self.changes.is_some() {
+            // A pair of two rows that both leave counts once.
+            for search in [Search::new(0, 0), Search::new(1, leaving)] {
+                let broken = self.pairs_of_oldest(leaving, search)?;
+                self.note(true, broken);
+            }
+        }
+        (0..leaving).try_for_each(|_| self.pop())
+    }
+
+    fn relieve(&mut self) -> Result<()> {
+        while self.account.must_spill() {
+            for side in &mut self.panes[self.spilled] {
+                self.account.hold(self.account.held() - side.held());
+                side.spill(&mut self.account.spill)?;
+            }
+            self.spilled += 1;
+        }
+        Ok(())
     }
 }
 
@@ -202,12 +309,10 @@ impl Emit<PairStore> for EmitPairs {
         let changes = std::mem::replace(&mut store.changes, follows_changes.then(Default::default));
         let (made, broken) = match changes.filter(|_| !is_whole) {
             Some([made, broken]) => (made, Some(broken)),
-            None => (
-                (0..store.panes.len())
-                    .map(|pane| store.matches(pane, 0))
-                    .collect::<Result<_>>()?,
-                None,
-            ),
+            None => {
+                let all = store.pairs_of_oldest(store.panes.len(), Search::new(0, 0))?;
+                (vec![all], None)
+            }
         };
         let steps = stream.split.steps.as_ref().expect("pairs have steps");
         let rows = stream.slide(time, out, |reject| {

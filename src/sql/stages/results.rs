@@ -6,9 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
-use super::kept::{
-    Ported, PortsLayout, batch_bytes, by_port, decode_ipc, decode_tagged, encode_ipc, encode_tagged,
-};
+use super::kept::{Ported, by_port, decode_ipc, decode_tagged, encode_ipc, encode_tagged};
 use super::novelty::{Novelty, digests};
 use super::{Emitting, Stream, Subscriber, Subscribers, Subscription};
 use crate::Result;
@@ -17,20 +15,20 @@ use crate::engine::{
     Definition, Graph, Group, Operator, Outbox, Parcel, Seat, StageNode, StateFormat, Upstream,
 };
 use crate::format::{Outlet, encode_batch, encode_keys};
-use crate::sql::eval::Reject;
-use crate::sql::eval::range::within_range;
-use crate::sql::eval::rollup::Rollup;
-use crate::sql::eval::steps::{batch_of, concat, take_rows};
+use crate::sql::eval::rollup::{Rollup, Tally};
+use crate::sql::eval::steps::{batch_bytes, batch_of, concat, take_rows};
 use crate::sql::functions::in_window;
 use crate::sql::internal;
 use crate::sql::plan::Role;
-use crate::state::{Label, Order};
+use crate::state::{Account, Label, Order};
 use crate::time::{NEVER, Stamp, Time};
 use crate::window::Frontier;
 
 /// The panes under which this stage stores the last result's digests, and the result itself.
 const NOVELTY: Time = 0;
 const TABLE: Time = 1;
+/// A result is in memory about this often: as handed over, as one batch, and encoded.
+const RESULT_COPIES: usize = 3;
 
 /// What one instance of a ring hands over for one slide.
 pub(super) struct Rows {
@@ -142,15 +140,14 @@ pub(super) fn add(
     for Destination { outlet, .. } in &readers.destinations {
         graph.writers.insert(outlet.sink, graph.stages.len());
     }
-    let schemas = stream.split.steps.as_ref().map_or_else(
-        || PortsLayout::new(&stream.split).schemas,
-        |steps| vec![steps.schema.clone()],
-    );
+    let steps = stream.split.steps.as_ref();
+    let schemas = vec![steps.map_or(&stream.schema, |steps| &steps.schema).clone()];
     let state = Arc::new(Stored(schemas.clone()));
     let operator = move |seat: &Seat| -> Box<dyn Operator> {
         Box::new(Results {
             stage: seat.stage,
             schemas: schemas.clone(),
+            account: seat.account(),
             slides: BTreeMap::new(),
             last_fired: stream.window.end_until(seat.closed),
             rollup: None,
@@ -216,6 +213,7 @@ struct Results {
     stage: usize,
     /// Of what is handed over, by port.
     schemas: Vec<SchemaRef>,
+    account: Account,
     /// By time and instance.
     slides: BTreeMap<Time, BTreeMap<usize, Rows>>,
     last_fired: Time,
@@ -235,6 +233,10 @@ impl Results {
         out: &mut Outbox,
     ) -> Result<(RecordBatch, Option<RecordBatch>)> {
         let (stream, split) = (&self.stream, &self.stream.split);
+        // A ring of whole rows has one instance, which has run all of the query.
+        if let (None, [Rows { added, .. }]) = (&split.steps, handed) {
+            return Ok((added[0].1.clone(), None));
+        }
         let mut inputs = by_port(&self.schemas, handed.iter().flat_map(|rows| &rows.added))?;
         let removed = handed
             .iter()
@@ -250,20 +252,14 @@ impl Results {
                 let rollup = self
                     .rollup
                     .insert(kept.unwrap_or_else(|| Rollup::new(grouping)));
-                rollup.add(grouping, &inputs[0])?;
-                removed
-                    .take()
-                    .map_or(Ok(()), |removed| rollup.remove(grouping, &removed))?;
+                rollup.add(Tally::of(grouping, &inputs[0])?);
+                if let Some(removed) = removed.take() {
+                    rollup.remove(Tally::of(grouping, &removed)?);
+                }
                 inputs = vec![rollup.rows(grouping, reject)?];
             }
-            let named = |rows: RecordBatch| {
-                batch_of(&stream.schema, rows.columns().to_vec(), rows.num_rows())
-            };
-            let finish = |inputs: &[RecordBatch], reject: &mut Reject<'_>| {
-                within_range(named(split.rest.run(inputs, reject)?)?, reject)
-            };
-            let removed = removed.map(|rows| finish(&[rows], &mut |_, _| {}));
-            Ok((finish(&inputs, reject)?, removed.transpose()?))
+            let removed = removed.map(|rows| stream.finish(&[rows][..], &mut |_, _| {}));
+            Ok((stream.finish(&inputs[..], reject)?, removed.transpose()?))
         })
     }
 
@@ -298,6 +294,10 @@ impl Results {
             self.novelty.clear();
         }
         let (result, removed) = self.result(time, handed, out)?;
+        self.account.pin(0, || {
+            let rollup = self.rollup.as_ref().map_or(0, Rollup::weight);
+            rollup + self.novelty.weight() + RESULT_COPIES * batch_bytes(&result)
+        })?;
         let emitted = self.emitted(&result, removed.as_ref())?;
         for Destination { outlet, key } in &mut self.readers.destinations {
             if is_new_window
