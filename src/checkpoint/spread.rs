@@ -257,7 +257,8 @@ impl Shards {
             for read in readers.filter_map(|reader| reader.summary.progress.0.get(name)) {
                 source.positions.extend(read.positions.clone());
                 source.watermarks.extend(read.watermarks.clone());
-                if read.watermark != NEVER {
+                // Under event time it may rest on records that another reader read and never stored.
+                if !source.event_time && read.watermark != NEVER {
                     source.watermark = source.watermark.max(read.watermark);
                 }
             }

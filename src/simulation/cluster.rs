@@ -117,24 +117,31 @@ impl<'a, 'b> Cluster<'a, 'b> {
             self.events.insert(Event::DrainedInShards);
             return Ok(Ending::Drained(self.trial.sinks.results()));
         }
-        self.old_owners
-            .extend(std::mem::take(&mut self.owners).into_values());
-        self.notices.clear();
-        let until = match self.claim_all()?.is_drained() {
-            true => Until::Drained,
-            false => Until::End,
-        };
-        // Notices do not reach the process that gathers.
-        self.old_owners.retain(|owner| owner.run.is_some());
-        if !self.run_shards(until, MOST_ACTS)? {
-            return Err(Error::failed("the shards do not settle"));
-        }
-        let (shards, own): (_, Arc<dyn Store>) = (self.claim_all()?, self.trial.disk.clone());
+        let (shards, own): (_, Arc<dyn Store>) = (self.settle()?, self.trial.disk.clone());
         while Spread::find(&own)?.is_some() {
             switch(&self.trial, self.events, || shards.gather(&own))?;
         }
         self.events.insert(Event::Gathered);
         self.trial.play()
+    }
+
+    fn settle(&mut self) -> Result<Shards> {
+        loop {
+            let owners = std::mem::take(&mut self.owners).into_values();
+            self.old_owners.extend(owners);
+            // Notices do not reach the process that gathers.
+            self.old_owners.retain(|owner| owner.run.is_some());
+            self.notices.clear();
+            let until = match self.claim_all()?.is_drained() {
+                true => Until::Drained,
+                false => Until::End,
+            };
+            self.run_shards(until, MOST_ACTS)?;
+            let shards = self.claim_all()?;
+            if shards.are_settled()? {
+                return Ok(shards);
+            }
+        }
     }
 
     fn claim_all(&self) -> Result<Shards> {

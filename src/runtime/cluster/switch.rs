@@ -115,7 +115,12 @@ impl Cluster<'_> {
         spread.begin_gathering(store)?;
         let mut shards = read(&spread)?;
         // A drain that has begun must end, as some windows have fired early.
-        if !is_edited && (shards.is_drained() || !shards.are_settled()?) {
+        let mut must_drain = shards.is_drained() && !is_edited;
+        // It takes another round if an old owner has made a shard start again.
+        while std::mem::take(&mut must_drain) || !shards.are_settled()? {
+            if is_edited {
+                return Err(fitness::edited(&spread.shape, &self.shape));
+            }
             let until = if shards.is_drained() {
                 Until::Drained
             } else {
