@@ -151,8 +151,7 @@ fn inspect_changes_nothing_and_fresh_sets_the_journal_aside() {
     feed(&job, &mut process, 10..20);
     process.stop();
     let (names, before) = (s3.names(), inspect(&job).expect_exit(0).rows());
-    let read = job.path("rows.jsonl").metadata().unwrap().len();
-    assert_eq!(before[0]["sources"][0]["partitions"][0]["offset"], read);
+    assert_eq!(before[0]["sources"][0]["partitions"][0]["offset"], 20);
     assert_eq!(s3.names(), names);
     for name in names {
         let found = memchr::memmem::find(&s3.read(&name), S3_SECRET.as_bytes());

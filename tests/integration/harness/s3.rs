@@ -88,6 +88,8 @@ struct Server {
     address: String,
     process: Child,
     folder: TempDir,
+    /// It puts these in /tmp, whatever it is told.
+    sockets: Vec<String>,
 }
 
 impl Server {
@@ -114,11 +116,13 @@ impl Server {
             "-s3.localSocket=s3.sock",
             "-s3.port.iceberg=0",
         ]);
-        let mut port = 0;
+        let (mut port, mut sockets) = (0, Vec::new());
         for part in ["master", "volume", "filer", "s3"] {
             port = free_port();
             command.arg(format!("-{part}.port={port}"));
-            command.arg(format!("-{part}.port.grpc={}", free_port()));
+            let grpc = free_port();
+            command.arg(format!("-{part}.port.grpc={grpc}"));
+            sockets.push(format!("/tmp/seaweedfs-{part}-grpc-{grpc}.sock"));
         }
         let log = File::create(folder.path().join("log")).unwrap();
         let process = command.stdout(log.try_clone().unwrap()).stderr(log).spawn();
@@ -127,6 +131,7 @@ impl Server {
             process: process
                 .expect("this test needs SeaweedFS; scripts/install-tools.sh installs it"),
             folder,
+            sockets,
         };
         // An administrator's first write creates the bucket.
         poll_until("SeaweedFS to start", || {
@@ -144,6 +149,9 @@ impl Drop for Server {
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
+        for socket in &self.sockets {
+            let _ = fs::remove_file(socket);
+        }
     }
 }
 
