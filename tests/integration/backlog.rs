@@ -55,27 +55,33 @@ fn memory_does_not_grow_with_the_backlog_and_output_flows_meanwhile() {
     );
 }
 
-#[test]
-fn while_a_sink_is_down_reading_pauses_and_memory_stays_bounded() {
+/// `add_sinks` has `results` written to the servers at `addresses`, which `kill` ends.
+fn check_a_pause(
+    add_sinks: impl FnOnce(Job) -> Job,
+    addresses: &[&str],
+    kill: impl FnOnce(),
+    restart: impl FnOnce(),
+) {
     const ROW_BYTES: usize = 64 << 10;
     const ROWS: usize = 8000;
-    let broker = PrivateBroker::start();
-    let (input, output) = (Topic::new(1), broker.topic(1));
+    let input = Topic::new(1);
     let job = Job::by_arrival_time(&input)
         .with("parallelism", 2)
         .with("sources.events.format", "text")
         .with("sources.events.columns", Value::Null)
-        .query("SELECT _offset AS id, value FROM events")
-        .kafka_sink(&output);
+        .query("SELECT _offset AS id, value FROM events");
+    let job = add_sinks(job);
     let mut process = job.start();
-    broker.kill();
+    kill();
     let peak_at_rest = process.peak_resident_bytes();
     input.send_records(std::iter::repeat_n(
         Record::new(random_letters(ROW_BYTES)),
         ROWS,
     ));
 
-    process.wait_for_retry_of(broker.address());
+    for address in addresses {
+        process.wait_for_retry_of(address);
+    }
     let rows_read = || input.group_offsets(&job)[0];
     process.wait_until("a backlog", |_| rows_read() as usize * ROW_BYTES > 60 << 20);
     let (mut earlier, mut paused_at) = (0, rows_read());
@@ -89,12 +95,51 @@ fn while_a_sink_is_down_reading_pauses_and_memory_stays_bounded() {
         "paused at row {paused_at}, with {} MiB more memory",
         growth >> 20
     );
-    assert!(growth < ROWS * ROW_BYTES * 3 / 4);
+    assert!(growth < addresses.len() * ROWS * ROW_BYTES * 3 / 4);
 
-    broker.restart();
+    restart();
     process.wait_until("reading to go on", |_| rows_read() > paused_at);
     process.stop();
-    let ids: Vec<_> = output.rows().iter().map(|row| integer(row, "id")).collect();
+}
+
+#[track_caller]
+fn assert_no_gap(rows: &[Value]) {
+    let ids: Vec<_> = rows.iter().map(|row| integer(row, "id")).collect();
     assert!(!ids.is_empty());
     assert_eq!(ids, Vec::from_iter(0..ids.len() as i64));
+}
+
+#[test]
+fn while_a_sink_is_down_reading_pauses_and_memory_stays_bounded() {
+    let broker = PrivateBroker::start();
+    let output = broker.topic(1);
+    check_a_pause(
+        |job| job.kafka_sink(&output),
+        &[broker.address()],
+        || broker.kill(),
+        || broker.restart(),
+    );
+    assert_no_gap(&output.rows());
+}
+
+#[test]
+fn while_stores_are_down_reading_pauses_and_memory_stays_bounded() {
+    let (postgres, redis) = (PrivatePostgres::start(), Redis::start());
+    let database = &postgres.database;
+    let add_sinks = |job: Job| {
+        job.with("sinks.table", database.sink_keys("copies"))
+            .with("sinks.log", redis.sink_keys("stream", "copies"))
+    };
+    let kill = || {
+        postgres.kill();
+        redis.kill();
+    };
+    let restart = || {
+        postgres.restart();
+        redis.restart();
+    };
+    let addresses = [database.address(), &redis.address];
+    check_a_pause(add_sinks, &addresses, kill, restart);
+    assert_no_gap(&database.query("SELECT id FROM copies ORDER BY id"));
+    assert_no_gap(&redis.stream("copies"));
 }

@@ -119,6 +119,28 @@ fn an_outage_of_redis_is_waited_out() {
     check_an_outage(&redis, || redis.kill(), || redis.restart());
 }
 
+/// Both in one job, as each takes 15 seconds to be noticed.
+#[test]
+fn servers_that_are_frozen_are_given_up_on_and_tried_again() {
+    let (postgres, redis) = (PrivatePostgres::start(), Redis::start());
+    let database = &postgres.database;
+    let job = copy_job(database).with("sinks.log", redis.keys());
+    let mut process = job.start();
+    let wake_postgres = postgres.freeze_session();
+    redis.signal(Signal::STOP);
+    job.append_rows(&numbers(0..10));
+    for address in [database.address(), &redis.address] {
+        process.wait_for_retry_of(&format!("{address}: no answer within"));
+    }
+    wake_postgres();
+    redis.signal(Signal::CONT);
+    feed(&job, &mut process, database, 10..20);
+    feed(&job, &mut process, &redis, 20..30);
+    process.stop();
+    assert_same_rows(&database.stored(), &numbers(0..30));
+    assert_same_rows(&redis.stored(), &numbers(0..30));
+}
+
 fn check_interrupted_commits<S: Store>(store: &S) {
     let proxy = Proxy::to(store.address());
     let url = text(&store.keys(), "url").replace(store.address(), &proxy.address);

@@ -2,6 +2,7 @@
 
 use std::process::{Child, Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -189,6 +190,18 @@ impl PrivatePostgres {
     pub fn kill(&self) {
         run(command(STORES_SCRIPT, &self.state, self.port).args(["kill", "postgres"]));
         *self.database.client.lock() = None;
+    }
+
+    /// Stops the process that serves the only other client, and gives what wakes it.
+    pub fn freeze_session(&self) -> impl FnOnce() {
+        let sessions = self.database.query(
+            "SELECT pid FROM pg_stat_activity \
+             WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()",
+        );
+        assert_eq!(sessions.len(), 1);
+        let session = Pid::from_raw(super::integer(&sessions[0], "pid") as i32).unwrap();
+        kill_process(session, Signal::STOP).unwrap();
+        move || kill_process(session, Signal::CONT).unwrap()
     }
 
     /// Starts the server after a kill, and waits until it is ready.

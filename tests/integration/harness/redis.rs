@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 
 use parking_lot::Mutex;
 use redis::{Connection, FromRedisValue, RedisResult};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -75,6 +76,12 @@ impl Redis {
             let _ = server.kill();
             let _ = server.wait();
         }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let server = self.server.lock();
+        let (process, _) = server.as_ref().expect("Redis is running");
+        kill_process(Pid::from_child(process), signal).unwrap();
     }
 
     /// Starts the server after a kill, and waits until it is ready.
