@@ -4,10 +4,12 @@
 //! `redis-cli --pipe` sends the same rows as commands that were encoded beforehand.
 //!
 //! `cargo bench --bench stores` runs all, and `cargo bench --bench stores -- redis` those so named.
+//! `STORES_ROUNDS=1` runs each once.
 
 mod input;
 
 use std::fs::File;
+use std::num::NonZero;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -15,7 +17,6 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const ROUNDS: usize = 3;
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/stores.sh");
 
 /// Servers of the benchmark's own, with their data in `folder`.
@@ -23,6 +24,13 @@ struct Servers {
     folder: TempDir,
     postgres: String,
     redis: String,
+}
+
+fn rounds() -> usize {
+    let rounds = std::env::var("STORES_ROUNDS").map(|text| text.parse::<NonZero<usize>>());
+    rounds.map_or(3, |rounds| {
+        rounds.expect("STORES_ROUNDS is a number above 0").get()
+    })
 }
 
 fn output(command: &mut Command) -> String {
@@ -103,7 +111,7 @@ impl Drop for Servers {
 /// Runs the loader and the job in turns, each on an empty store, and prints their medians.
 fn compare(name: &str, empty: impl Fn(), count: impl Fn() -> String, writers: [&dyn Fn(); 2]) {
     let mut rates = [Vec::new(), Vec::new()];
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds() {
         for (write, rates) in writers.iter().zip(&mut rates) {
             empty();
             let began = Instant::now();
@@ -114,7 +122,7 @@ fn compare(name: &str, empty: impl Fn(), count: impl Fn() -> String, writers: [&
     }
     let [loader, job] = rates.map(|mut rates| {
         rates.sort_by(f64::total_cmp);
-        rates[ROUNDS / 2]
+        rates[rates.len() / 2]
     });
     let share = 100.0 * job / loader;
     println!("| {name} | {loader:.0} | {job:.0} | {share:.0}% |");
@@ -177,7 +185,7 @@ fn main() {
     let filter = filter.unwrap_or_default();
     let servers = Servers::start();
     input::write_rows(&servers.folder.path().join(input::FILE)).unwrap();
-    println!("{} rows; the median of {ROUNDS} runs.\n", input::ROWS);
+    println!("{} rows; the median of {} runs.\n", input::ROWS, rounds());
     println!("| sink | loader, rows/s | job, rows/s | share |\n| --- | ---: | ---: | ---: |");
     let names = [
         "postgres append",

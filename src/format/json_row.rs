@@ -38,6 +38,8 @@ impl<'a> JsonCell<'a> {
 /// Reads objects that have certain fields.
 pub(crate) struct RowReader<'a> {
     names: Vec<String>,
+    /// What stands before each value in a row as jobs write it: `{"id":`, `,"item":` and so on.
+    labels: Vec<String>,
     /// Of the row that was read last, in the order of the names.
     pub cells: Vec<JsonCell<'a>>,
 }
@@ -45,7 +47,16 @@ pub(crate) struct RowReader<'a> {
 impl<'a> RowReader<'a> {
     pub fn new(names: Vec<String>) -> Self {
         let cells = vec![JsonCell::NULL; names.len()];
-        Self { names, cells }
+        let label = |(column, name): (usize, &String)| {
+            let separator = if column == 0 { '{' } else { ',' };
+            format!("{separator}{}:", serde_json::Value::from(name.as_str()))
+        };
+        let labels = names.iter().enumerate().map(label).collect();
+        Self {
+            names,
+            labels,
+            cells,
+        }
     }
 
     /// A field that `row` lacks is NULL. One too many is an error: its value would be lost.
@@ -65,10 +76,41 @@ impl<'a> RowReader<'a> {
 
     #[inline]
     fn count_fields(&mut self, object: &'a [u8]) -> Result<usize, String> {
+        let object = super::utf8(object)?;
+        if self.read_flat(object) == Some("}") {
+            return Ok(self.names.len());
+        }
         self.cells.fill(JsonCell::NULL);
-        serde_json::Deserializer::from_str(super::utf8(object)?)
+        serde_json::Deserializer::from_str(object)
             .deserialize_map(self)
             .map_err(|error| error.to_string())
+    }
+
+    /// Reads the usual row, which has every field in order, and no nested value. Gives what is left.
+    #[inline]
+    fn read_flat(&mut self, mut rest: &'a str) -> Option<&'a str> {
+        for (label, cell) in self.labels.iter().zip(&mut self.cells) {
+            let value = rest.strip_prefix(label.as_str())?;
+            (cell.0, rest) = value.split_at_checked(flat_length(value.as_bytes())?)?;
+        }
+        Some(rest)
+    }
+}
+
+/// The length of the string, number or literal at the start of `json`, which is valid.
+#[inline]
+fn flat_length(json: &[u8]) -> Option<usize> {
+    if *json.first()? != b'"' {
+        let ends = |byte: &u8| !byte.is_ascii_alphanumeric() && !matches!(byte, b'-' | b'+' | b'.');
+        return json.iter().position(ends).filter(|length| *length > 0);
+    }
+    let mut at = 1;
+    loop {
+        at += memchr::memchr2(b'"', b'\\', json.get(at..)?)?;
+        if json[at] == b'"' {
+            return Some(at + 1);
+        }
+        at += 2;
     }
 }
 
@@ -117,5 +159,43 @@ impl Visitor<'_> for Name<'_> {
         }
         crate::engine::find_name(self.names, name)
             .ok_or_else(|| E::custom(format_args!("there is no column `{name}`")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cells_are_the_same_however_a_row_is_laid_out() {
+        let values = [
+            "null",
+            "-1.5e+7",
+            "true",
+            r#""""#,
+            r#""é,\"}\\""#,
+            r#""\\\",\"b\":""#,
+            "[1,{}]",
+            r#"{"b":"}"}"#,
+        ];
+        for (a, b) in values.iter().flat_map(|a| values.map(|b| (*a, b))) {
+            for row in [
+                format!(r#"{{"a\"":{a},"b":{b}}}"#),
+                format!(r#"{{"a\"": {a} ,"b":{b} }}"#),
+                format!(r#"{{"B":{b},"a\"":{a}}}"#),
+            ] {
+                let mut reader = RowReader::new(vec!["a\"".to_owned(), "b".to_owned()]);
+                reader.read(row.as_bytes()).unwrap();
+                assert_eq!(reader.cells, [JsonCell(a), JsonCell(b)], "{row}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_missing_field_is_null_and_an_unknown_one_is_refused() {
+        let mut reader = RowReader::new(vec!["a".to_owned(), "b".to_owned()]);
+        assert!(reader.read(br#"{"a":1,"b":2,"c":3}"#).is_err());
+        reader.read(br#"{"a":4}"#).unwrap();
+        assert_eq!(reader.cells, [JsonCell("4"), JsonCell::NULL]);
     }
 }

@@ -30,6 +30,7 @@ mod rows;
 #[cfg(feature = "sql")]
 mod table;
 mod text;
+mod time_text;
 #[cfg(feature = "sql")]
 mod timestamp;
 mod typed_rows;
@@ -72,6 +73,11 @@ pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, String> {
 fn quoted(value: &str) -> String {
     const QUOTED_CHARS: usize = 60;
     format!("{:?}", String::from_iter(value.chars().take(QUOTED_CHARS)))
+}
+
+/// `name` as SQL reads it whatever it holds, in a job's queries and in PostgreSQL alike.
+pub(crate) fn quoted_name(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 /// A key that is not UTF-8 is written in hexadecimal after `0x`, so that distinct keys stay so.

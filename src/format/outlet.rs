@@ -117,9 +117,9 @@ impl Outlet {
         let output = match (self.form, self.mode) {
             (Form::Display(shown), _) => display(time, &rows, shown)?,
             (Form::Stored(_), Mode::Append) => rows.messages,
-            (Form::Stored(_), Mode::Upsert) => last_of_each_key(&rows.messages)?,
+            (Form::Stored(_), Mode::Upsert) => last_of_each_key(rows.messages)?,
             (Form::Stored(_), Mode::Mirror) => {
-                let mut output = last_of_each_key(&rows.messages)?;
+                let mut output = last_of_each_key(rows.messages)?;
                 let keys = Output::messages(&output.0)
                     .filter_map(|message| message.key)
                     .map(ByteBuf::from)
@@ -150,7 +150,7 @@ impl Outlet {
         keys: impl Iterator<Item = Vec<u8>>,
         out: &mut Outbox,
     ) -> Result<()> {
-        rows = last_of_each_key(&rows)?;
+        rows = last_of_each_key(rows)?;
         let count = Output::messages(&rows.0).count();
         self.mirror(keys.map(ByteBuf::from).collect(), &mut rows)?;
         out.write(self.sink, rows, count);
@@ -188,14 +188,21 @@ impl Outlet {
     }
 }
 
-fn last_of_each_key(rows: &Output) -> Result<Output> {
-    let numbered = || Output::messages(&rows.0).enumerate();
-    let last: HashMap<_, _> = numbered()
+fn last_of_each_key(rows: Output) -> Result<Output> {
+    let messages = || Output::messages(&rows.0).enumerate();
+    // Mostly no key repeats. Sorting hashes shows that much sooner than a large table of keys.
+    let hash = |(_, message): (_, Message<'_>)| xxh3_64(message.key.unwrap_or_default());
+    let mut hashes: Vec<_> = messages().map(hash).collect();
+    hashes.sort_unstable();
+    if hashes.windows(2).all(|pair| pair[0] != pair[1]) {
+        return Ok(rows);
+    }
+    let last: HashMap<_, _> = messages()
         .map(|(row, message)| (message.key, row))
         .collect();
     let mut output = Output::default();
     for (_, Message { key, value }) in
-        numbered().filter(|(row, message)| last[&message.key] == *row)
+        messages().filter(|(row, message)| last[&message.key] == *row)
     {
         output.push(key, value)?;
     }

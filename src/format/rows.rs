@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringBuilder};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
 use arrow::json::writer::{EncoderOptions, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -11,6 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Columns;
+use super::time_text::times_as_text;
 use crate::engine::{Encoding, Output};
 use crate::{Error, Result};
 
@@ -57,7 +59,7 @@ pub(super) fn encode_columns(
     let mut output = Output::default();
     match encoding {
         Encoding::Json | Encoding::JsonRow => {
-            each_json(&with_times_as_text(batch)?, |row, json| {
+            each_json(&map_columns(batch, times_as_text)?, |row, json| {
                 output.push(key_of(keys, row), Some(json))
             })?
         }
@@ -65,7 +67,7 @@ pub(super) fn encode_columns(
             header_in_key,
             escape_formulas,
         } => {
-            let batch = &with_times_as_text(batch)?;
+            let batch = &map_columns(batch, times_as_text)?;
             let schema = batch.schema();
             let mut line = CsvLine::default();
             let names = schema.fields().iter().map(|field| field.name().as_bytes());
@@ -104,35 +106,19 @@ pub(super) fn encode_columns(
     Ok(output)
 }
 
-/// Spelling out a time costs more than the rest of a row, and neighbours mostly share theirs.
-fn with_times_as_text(batch: &RecordBatch) -> Result<RecordBatch> {
-    let (schema, mut columns) = (batch.schema(), Vec::new());
-    for (field, array) in schema.fields().iter().zip(batch.columns()) {
-        let is_time = matches!(array.data_type(), DataType::Timestamp(..));
-        let array = if is_time {
-            times_as_text(array)?
-        } else {
-            array.clone()
-        };
-        columns.push((field.name(), array, true));
-    }
-    if columns.is_empty() {
+/// `batch` with the same names, and with each column as `convert` makes it.
+pub(super) fn map_columns(
+    batch: &RecordBatch,
+    convert: impl Fn(&ArrayRef) -> Result<ArrayRef, ArrowError>,
+) -> Result<RecordBatch> {
+    if batch.num_columns() == 0 {
         return Ok(batch.clone());
     }
-    RecordBatch::try_from_iter_with_nullable(columns).map_err(unwritable)
-}
-
-fn times_as_text(array: &ArrayRef) -> Result<ArrayRef> {
-    let formatter = ArrayFormatter::try_new(array, &FormatOptions::new()).map_err(unwritable)?;
-    let times = arrow::compute::cast(array, &DataType::Int64).map_err(unwritable)?;
-    let (mut texts, mut last, mut text) = (StringBuilder::new(), None, String::new());
-    for (row, time) in times.as_primitive::<Int64Type>().iter().enumerate() {
-        if time.is_some() && time != last {
-            (last, text) = (time, formatter.value(row).to_string());
-        }
-        texts.append_option(time.map(|_| &text));
-    }
-    Ok(Arc::new(texts.finish()))
+    let columns = batch.schema_ref().fields().iter().zip(batch.columns());
+    let columns = columns.map(|(field, array)| Ok((field.name(), convert(array)?, true)));
+    (columns.collect::<Result<Vec<_>, _>>())
+        .and_then(RecordBatch::try_from_iter_with_nullable)
+        .map_err(unwritable)
 }
 
 /// Calls `each` with every row as a JSON object.

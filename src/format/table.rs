@@ -5,13 +5,17 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, FieldRef};
 
-use super::rows::{cell_writer, each_json, encode_columns, unwritable};
+use super::rows::{cell_writer, each_json, encode_columns, map_columns, unwritable};
 use super::{Encoded, Form};
 use crate::Result;
 use crate::engine::{Encoding, Output};
 
 /// What a NULL is called when it alone is the key. Kafka's compaction refuses records without one.
 const NULL_KEY: &[u8] = b"\\N";
+/// JSON is made of this many rows at a time, so that their keys and times stay in the cache.
+const SLICE_ROWS: usize = 2048;
+/// The first rows may be much longer than the others, so the room that they suggest has a limit.
+const MOST_RESERVED_BYTES: usize = 256 << 20;
 
 /// Encodes `batch`, with the columns at `key` as each row's key.
 pub(crate) fn encode_batch(batch: &RecordBatch, key: &[usize], form: Form) -> Result<Encoded> {
@@ -19,6 +23,19 @@ pub(crate) fn encode_batch(batch: &RecordBatch, key: &[usize], form: Form) -> Re
     let messages = match form {
         _ if rows == 0 => Output::default(),
         Form::Display(shown) => aligned(&in_utc(&batch.slice(0, rows.min(shown)))?)?,
+        Form::Stored(Encoding::Json | Encoding::JsonRow) if rows > SLICE_ROWS => {
+            let mut all = Vec::new();
+            for start in (0..rows).step_by(SLICE_ROWS) {
+                let slice = batch.slice(start, SLICE_ROWS.min(rows - start));
+                let Output(messages) = encode_batch(&slice, key, form)?.messages;
+                if start == 0 {
+                    let expected = messages.len() * rows.div_ceil(SLICE_ROWS) / 4 * 5;
+                    all.reserve(expected.min(MOST_RESERVED_BYTES));
+                }
+                all.extend(messages);
+            }
+            Output(all)
+        }
         Form::Stored(encoding) => {
             let batch = in_utc(batch)?;
             encode_columns(&batch, &keys(&batch, key, form)?, encoding)?
@@ -128,22 +145,9 @@ fn printable(text: &str) -> String {
 
 /// The same instants, marked as UTC.
 fn in_utc(batch: &RecordBatch) -> Result<RecordBatch> {
-    let schema = batch.schema();
-    let columns = schema
-        .fields()
-        .iter()
-        .zip(batch.columns())
-        .map(|(field, array)| {
-            let array = arrow::compute::cast(array, &utc_type(field.data_type()))?;
-            Ok((field.name(), array, true))
-        });
-    let columns: Vec<_> = columns
-        .collect::<Result<_, arrow::error::ArrowError>>()
-        .map_err(unwritable)?;
-    if columns.is_empty() {
-        return Ok(batch.clone());
-    }
-    RecordBatch::try_from_iter_with_nullable(columns).map_err(unwritable)
+    map_columns(batch, |array| {
+        arrow::compute::cast(array, &utc_type(array.data_type()))
+    })
 }
 
 fn utc_type(data_type: &DataType) -> DataType {

@@ -2,6 +2,8 @@
 
 use datafusion::sql::sqlparser::keywords::ALL_KEYWORDS;
 
+use crate::format::quoted_name;
+
 /// `text` as a TOML string.
 pub(crate) fn toml_string(text: &str) -> String {
     let escape = |char: char| match char {
@@ -39,18 +41,14 @@ pub(super) fn declared_name(name: &str) -> String {
     if is_plain {
         name.to_owned()
     } else {
-        quoted(name)
+        quoted_name(name)
     }
 }
 
 /// `name` in a query.
 pub(super) fn sql_name(name: &str) -> String {
     if ALL_KEYWORDS.contains(&name.to_uppercase().as_str()) {
-        return quoted(name);
+        return quoted_name(name);
     }
     declared_name(name)
-}
-
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }

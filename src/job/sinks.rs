@@ -7,7 +7,7 @@ use super::streams::{Clock, Declared, Shape, Understood};
 use super::{is_same, kafka_sink, named, sink_keys, stores};
 use crate::connectors::{FileFormat, FileSink};
 use crate::engine::{DEAD_LETTERS, DeadLetter, Encoding, Graph, Sink};
-use crate::format::{Form, Outlet};
+use crate::format::{Form, Outlet, quoted_name};
 use crate::runtime::{Section, Settings, did_you_mean, parse_size};
 use crate::sql::{Destination, Mistake};
 
@@ -121,7 +121,7 @@ pub(super) fn find_stream<'a>(
         };
         let all_rows = Understood::new(
             &declared,
-            &format!("SELECT * FROM \"{}\"", source.name),
+            &format!("SELECT * FROM {}", quoted_name(&source.name)),
             &streams.catalog,
             clock,
             &[],

@@ -14,7 +14,7 @@ use super::plan::{Feed, row_expression};
 use super::stages::{Subscriber, Subscription};
 use crate::Result;
 use crate::engine::{Decoded, Group, Input, Intake, Outbox, SourceNode};
-use crate::format::{Decoder, Decoding, TimeFormat, epoch_micros, key_text};
+use crate::format::{Decoder, Decoding, TimeFormat, epoch_micros, key_text, quoted_name};
 use crate::time::{EventTime, Time, Window};
 
 /// A source, as job SQL reads it.
@@ -50,11 +50,14 @@ impl SourceReader {
             .find(|column| column.name().to_lowercase() == name);
         let expression = column.map_or_else(
             || expression.to_owned(),
-            |column| format!("\"{}\"", column.name().replace('"', "\"\"")),
+            |column| quoted_name(column.name()),
         );
         let feed = row_expression(
             catalog,
-            &format!("SELECT {expression}\nFROM \"{}\"", self.relation.name),
+            &format!(
+                "SELECT {expression}\nFROM {}",
+                quoted_name(&self.relation.name)
+            ),
         )?;
         let is_time = |data_type: &DataType| {
             matches!(data_type, DataType::Timestamp(..) | DataType::Date32)

@@ -70,6 +70,54 @@ fn a_missing_table_is_created_and_every_value_arrives_as_it_is() {
 }
 
 #[test]
+fn plain_types_are_stored_as_the_server_itself_would_read_them() {
+    let database = Database::new();
+    database.execute(
+        "CREATE DOMAIN small AS smallint;
+         CREATE TABLE expected (id bigint PRIMARY KEY, n int, s small, x float8, ok bool,
+             note varchar(20), ts timestamptz, local timestamp(3));
+         CREATE TABLE appended (LIKE expected);
+         CREATE TABLE upserted (LIKE expected INCLUDING INDEXES)",
+    );
+    let row = |id: i64, x: f64, time: &str| {
+        json!({
+            "id": id, "n": -(id as i32 / 2), "s": id % 9, "x": x, "ok": id % 2 == 0,
+            "note": "\\N \\. \t\r\n\"é😀", "ts": time, "local": time,
+        })
+    };
+    let usual = [
+        row(i64::MIN, 1.5e-7, "1969-12-31T23:59:59.999999Z"),
+        row(i64::MAX, f64::MAX, "0001-01-01T00:00:00Z"),
+        row(1, 0.0, "2027-01-02T08:00:00.25Z"),
+        json!({"id": 2}),
+    ];
+    let columns =
+        "id BIGINT, n INT, s BIGINT, x DOUBLE, ok BOOLEAN, note TEXT, ts TEXT, local TEXT";
+    // Each of these is left to the server, in the middle of a commit.
+    for unusual in [
+        row(3, 5e-324, "2027-01-02T08:00:00Z"),
+        row(3, 1.0, "2016-12-31T23:59:60Z"),
+        row(3, 1.0, "2027-01-02T08:00:00.0000009Z"),
+        row(3, 1.0, "2027-01-02 08:00:00+01:00"),
+    ] {
+        let rows = [&usual[..], &[unusual, row(4, -1.0, "2000-01-01T00:00:00Z")]].concat();
+        database.execute(&format!(
+            "TRUNCATE expected, appended, upserted; INSERT INTO expected \
+             SELECT * FROM json_populate_recordset(NULL::expected, $${}$$)",
+            json!(rows)
+        ));
+        let upserts = keyed(database.sink_keys("upserted"), "upsert", &["id"]);
+        Job::copying(columns, &rows)
+            .with("sinks.all", database.sink_keys("appended"))
+            .with("sinks.keyed", upserts)
+            .drain();
+        let stored = |table| database.query(&format!("SELECT t::text FROM {table} t"));
+        assert_same_rows(&stored("appended"), &stored("expected"));
+        assert_same_rows(&stored("upserted"), &stored("expected"));
+    }
+}
+
+#[test]
 fn types_that_only_sql_makes_get_columns_too() {
     let database = Database::new();
     let sql = "SELECT row_number() OVER () AS place, ts - (ts + INTERVAL '90000.5 seconds') AS gap, \

@@ -163,6 +163,25 @@ fn a_key_of_another_type_and_a_missing_score_are_dead_letters() {
 }
 
 #[test]
+fn a_key_of_another_type_is_found_among_thousands() {
+    let redis = Redis::start();
+    redis.execute(&["RPUSH", "j:1500", "mine"]);
+    redis.execute(&["SET", "j:2999", "old"]);
+    let rows = Vec::from_iter((0..3000).map(|n| row(n.to_string(), n)));
+    let job = Job::copying(COLUMNS, &rows).with("sinks.json", sink(&redis, "json", "j:", "upsert"));
+    job.drain();
+    assert_eq!(redis.names("j:").len(), 3000);
+    assert_eq!(redis.call::<String>(&["LINDEX", "j:1500", "0"]), "mine");
+    let replaced: String = redis.call(&["GET", "j:2999"]);
+    assert_eq!(replaced, rows[2999].to_string());
+    let records = job
+        .dead_letters()
+        .into_iter()
+        .map(|it| it["record"].clone());
+    assert_eq!(Vec::from_iter(records), [rows[1500].to_string()]);
+}
+
+#[test]
 fn a_set_or_a_stream_of_another_type_stops_the_job_and_loses_nothing() {
     let redis = Redis::start();
     let job = Job::following(COLUMNS, &[]).with("sinks.log", redis.sink_keys("stream", "s"));

@@ -3,6 +3,7 @@
 mod cells;
 mod connection;
 mod names;
+mod packing;
 mod server;
 mod sift;
 mod sink;
@@ -14,8 +15,4 @@ mod writer;
 
 pub use sink::PostgresSink;
 #[cfg(feature = "sql")]
-pub(crate) use {
-    connection::Connection,
-    names::{TableName, quoted},
-    server::Server,
-};
+pub(crate) use {connection::Connection, names::TableName, server::Server};

@@ -3,10 +3,6 @@
 /// PostgreSQL cuts a longer name short.
 const MAX_NAME_BYTES: usize = 63;
 
-pub(crate) fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
 /// A string constant, which means the same under any setting of the server.
 pub(super) fn literal(text: &str) -> String {
     format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''"))

@@ -1,10 +1,10 @@
 //! The last step of each sink, in a table beside the one that it writes to.
 
 use super::connection::{Connection, Fault};
-use super::names::quoted;
 use crate::Result;
 use crate::connectors::store::moved_from;
 use crate::engine::{Commit, SinkOpening};
+use crate::format::quoted_name;
 
 const TABLE: &str = "_panewise_steps";
 
@@ -19,7 +19,7 @@ pub(super) struct StepIds {
 impl StepIds {
     /// Creates the table if it is missing from `schema`.
     pub fn open(connection: &Connection, schema: &str, opening: &SinkOpening) -> Result<Self> {
-        let table = format!("{}.{TABLE}", quoted(schema));
+        let table = format!("{}.{TABLE}", quoted_name(schema));
         // IF NOT EXISTS would need the right to create it even when it is there.
         let missing = connection.query("SELECT WHERE to_regclass($1) IS NULL", &[&table])?;
         if !missing.is_empty() {

@@ -4,9 +4,11 @@ use arrow::datatypes::{DataType, FieldRef};
 
 use super::cells::Spelling;
 use super::connection::Connection;
-use super::names::{TableName, check_name, listed, quoted};
+use super::names::{TableName, check_name, listed};
+use super::packing::Packing;
 use super::types::{StoredType, fitting, spelling};
 use crate::engine::{Mode, RowShape, find_name};
+use crate::format::quoted_name;
 use crate::{Error, Result};
 
 /// The name as it is spelt comes first, then in lower case, as SQL without quotes has it.
@@ -28,7 +30,8 @@ const COLUMNS: &str = "
            coalesce(base.typname, t.typname)::text, t.typcategory,
            attnotnull AND NOT atthasdef AND attidentity = '' AND t.typdefault IS NULL
              AND NOT EXISTS (SELECT FROM pg_catalog.pg_trigger
-                             WHERE tgrelid = attrelid AND tgtype & 7 = 7)
+                             WHERE tgrelid = attrelid AND tgtype & 7 = 7),
+           coalesce(base.oid, t.oid)
     FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_type t ON t.oid = atttypid
     LEFT JOIN pg_catalog.pg_type base ON base.oid = t.typbasetype
     WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
@@ -52,6 +55,8 @@ pub(super) struct Target {
     pub takes_copy: bool,
     /// For each of the rows' columns, its quoted name in the table and its spelling.
     pub columns: Vec<(String, Spelling)>,
+    /// For each of them, its binary form, if it has one.
+    pub packings: Vec<Option<Packing>>,
     /// Empty in a sink that appends.
     pub key: Vec<usize>,
 }
@@ -62,6 +67,7 @@ struct StoredColumn {
     stored: StoredType,
     /// It is NOT NULL, and neither a default nor a trigger can fill it.
     needs_value: bool,
+    packing: Option<Packing>,
 }
 
 impl Target {
@@ -90,25 +96,28 @@ impl Target {
         let table = table.ok_or_else(|| Error::outage("the new table is gone"))?;
         let (oid, schema, name): (u32, String, String) = (table.get(0), table.get(1), table.get(2));
         let misfit = |cause| Error::Failed(format!("the table `{name}` does not fit: {cause}"));
-        let columns = match_columns(&shape.columns, &stored_columns(connection, oid)?);
-        let columns = columns.map_err(misfit)?;
-        let key_names: Vec<_> = key.iter().map(|column| &columns[*column].0).collect();
+        let stored = stored_columns(connection, oid)?;
+        let columns = match_columns(&shape.columns, &stored).map_err(misfit)?;
+        let key_names: Vec<_> = key.iter().map(|column| &columns[*column].0.name).collect();
         if !key.is_empty() && (connection.query(HAS_UNIQUE_INDEX, &[&oid, &key_names])?).is_empty()
         {
             return Err(misfit(format!(
                 "it has no primary key or unique index on just the sink's key. Add one with \
                  CREATE UNIQUE INDEX ON {}.{} ({})",
-                quoted(&schema),
-                quoted(&name),
-                listed(key_names.iter().map(|name| quoted(name)), ", ")
+                quoted_name(&schema),
+                quoted_name(&name),
+                listed(key_names.iter().map(|name| quoted_name(name)), ", ")
             )));
         }
+        let packings = columns.iter().map(|(column, _)| column.packing).collect();
         let columns = columns.into_iter();
         Ok(Self {
-            sql_name: format!("{}.{}", quoted(&schema), quoted(&name)),
+            sql_name: format!("{}.{}", quoted_name(&schema), quoted_name(&name)),
             schema,
             takes_copy: table.get(3),
-            columns: (columns.map(|(name, spelling)| (quoted(&name), spelling))).collect(),
+            columns: (columns.map(|(column, spelling)| (quoted_name(&column.name), spelling)))
+                .collect(),
+            packings,
             key,
         })
     }
@@ -129,7 +138,7 @@ fn create(
     let mut parts = Vec::new();
     for column in &shape.columns {
         check_name(column.name()).map_err(Error::Failed)?;
-        let (name, data_type) = (quoted(column.name()), fitting(column.data_type()));
+        let (name, data_type) = (quoted_name(column.name()), fitting(column.data_type()));
         parts.push(format!("{name} {data_type}"));
     }
     if !key.is_empty() {
@@ -139,10 +148,10 @@ fn create(
             VERSION_15.. => "NULLS NOT DISTINCT",
             _ => "",
         };
-        let names = key.iter().map(|at| quoted(shape.columns[*at].name()));
+        let names = key.iter().map(|at| quoted_name(shape.columns[*at].name()));
         parts.push(format!("UNIQUE {nulls} ({})", listed(names, ", ")));
     }
-    let (schema, name, parts) = (quoted(schema), quoted(table), parts.join(", "));
+    let (schema, name, parts) = (quoted_name(schema), quoted_name(table), parts.join(", "));
     connection.run(&format!("CREATE TABLE {schema}.{name} ({parts})"))?;
     tracing::info!(table, "table created");
     Ok(())
@@ -157,15 +166,16 @@ fn stored_columns(connection: &Connection, table: u32) -> Result<Vec<StoredColum
             category: char::from(row.get::<_, i8>(3) as u8),
         },
         needs_value: row.get(4),
+        packing: Packing::of_type(row.get(5)),
     };
     Ok((connection.query(COLUMNS, &[&table])?.iter().map(column)).collect())
 }
 
-/// The table's name and spelling for each of `fields`, or all that stands in the way.
-fn match_columns(
+/// The table's column and spelling for each of `fields`, or all that stands in the way.
+fn match_columns<'a>(
     fields: &[FieldRef],
-    stored: &[StoredColumn],
-) -> Result<Vec<(String, Spelling)>, String> {
+    stored: &'a [StoredColumn],
+) -> Result<Vec<(&'a StoredColumn, Spelling)>, String> {
     let names: Vec<_> = stored.iter().map(|column| column.name.clone()).collect();
     let (mut matched, mut used, mut faults) = (Vec::new(), Vec::new(), Vec::new());
     for field in fields {
@@ -176,7 +186,7 @@ fn match_columns(
         };
         used.push(&column.name);
         match spelling(field.data_type(), &column.stored) {
-            Some(spelling) => matched.push((column.name.clone(), spelling)),
+            Some(spelling) => matched.push((column, spelling)),
             None => faults.push(format!(
                 "its column `{}` is {}, but the rows have {}; CAST it in the stream",
                 column.name,

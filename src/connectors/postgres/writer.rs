@@ -10,6 +10,7 @@ use futures::SinkExt;
 use super::cells::{Cells, Spelling, push_line, record};
 use super::connection::{Connection, Fault};
 use super::names::listed;
+use super::packing::{HEADER, TRAILER, push_row};
 use super::sift::sift;
 use super::statements::Action;
 use super::target::Target;
@@ -142,24 +143,25 @@ impl<'a> Writer<'a> {
         } else {
             format!("COPY {} FROM STDIN", action.stage())
         };
-        let mut input = pin!(connection.wait(connection.client.copy_in::<_, Bytes>(&sql))?);
-        let (spellings, mut piece) = (self.spellings(action), Vec::new());
-        for index in messages {
-            let Some(cells) = self.cells(*index, &spellings) else {
-                continue;
-            };
-            push_line(cells, &mut piece);
-            if !is_direct {
-                piece.pop();
-                piece.extend(format!("\t{index}\n").bytes());
-            }
-            if piece.len() >= PIECE_BYTES {
-                let full = std::mem::replace(&mut piece, Vec::with_capacity(2 * PIECE_BYTES));
-                connection.wait(input.send(full.into()))?;
-            }
+        let (columns, mut rest) = (action.columns(target), messages);
+        let packings = columns.iter().map(|at| target.packings[*at]);
+        if let Some(packings) = packings.collect::<Option<Vec<_>>>() {
+            let sql = format!("{sql} (FORMAT binary)");
+            rest = self.send(&sql, [HEADER, TRAILER], rest, |cells, index, piece| {
+                push_row(&packings, cells, (!is_direct).then_some(index), piece)
+            })?;
         }
-        connection.wait(input.send(piece.into()))?;
-        connection.wait(input.finish())?;
+        if !rest.is_empty() {
+            let spellings = self.spellings(action);
+            self.send(&sql, [&[], &[]], rest, |cells, index, piece| {
+                push_line(spellings.iter().copied().zip(cells.iter().copied()), piece);
+                if !is_direct {
+                    piece.pop();
+                    piece.extend(format!("\t{index}\n").bytes());
+                }
+                true
+            })?;
+        }
         if is_direct {
             return Ok(());
         }
@@ -169,6 +171,33 @@ impl<'a> Writer<'a> {
             statements.push(format!("DELETE FROM {}", action.stage()));
         }
         connection.run(&statements.join("; "))
+    }
+
+    /// Runs one COPY of the rows that `push` adds between a header and a trailer. It ends before
+    /// the first that `push` declines, and gives the messages from there on.
+    fn send<'m>(
+        &mut self,
+        sql: &str,
+        [header, trailer]: [&[u8]; 2],
+        mut messages: &'m [usize],
+        push: impl Fn(&[JsonCell<'a>], usize, &mut Vec<u8>) -> bool,
+    ) -> Result<&'m [usize], Fault> {
+        let (connection, mut piece) = (self.connection, header.to_vec());
+        let mut input = pin!(connection.wait(connection.client.copy_in::<_, Bytes>(sql))?);
+        while let [index, rest @ ..] = messages {
+            if (self.read(*index)).is_some_and(|cells| !push(cells, *index, &mut piece)) {
+                break;
+            }
+            if piece.len() >= PIECE_BYTES {
+                let full = std::mem::replace(&mut piece, Vec::with_capacity(2 * PIECE_BYTES));
+                connection.wait(input.send(full.into()))?;
+            }
+            messages = rest;
+        }
+        piece.extend_from_slice(trailer);
+        connection.wait(input.send(piece.into()))?;
+        connection.wait(input.finish())?;
+        Ok(messages)
     }
 
     fn sift(&mut self, messages: Vec<usize>, one_by_one: bool) -> Result<(), Fault> {

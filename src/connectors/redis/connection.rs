@@ -220,7 +220,7 @@ impl Connection {
         match count {
             0..10 => self.unsent.extend([kind, digit(count), b'\r', b'\n']),
             10..100 => (self.unsent).extend([kind, digit(count / 10), digit(count), b'\r', b'\n']),
-            _ => (self.unsent).extend(format!("{}{count}\r\n", char::from(kind)).bytes()),
+            _ => drop(write!(self.unsent, "{}{count}\r\n", char::from(kind))),
         }
     }
 

@@ -16,7 +16,7 @@ use crate::engine::{Commit, Message, Outcome};
 use crate::format::RowReader;
 use crate::{Error, Result};
 
-/// The most rows in one MSET or ZADD.
+/// The most rows in one EXISTS, MSET or ZADD.
 const ROWS_PER_COMMAND: usize = 512;
 
 /// A message's index, and its two words in an MSET or a ZADD.
@@ -65,15 +65,16 @@ impl<'a> Transaction<'a> {
 
     pub fn commit(mut self, id: &StepId, commit: &Commit<'_>) -> Result<Outcome> {
         let (key, field) = (id.key.as_bytes(), id.field.as_bytes());
+        let suspects = self.name_messages()?;
         self.connection.send(&[b"WATCH", key])?;
         self.connection.send(&[b"HGET", key, field])?;
-        self.probe_types()?;
+        self.probe_types(&suspects)?;
         self.connection.send(&[b"MULTI"])?;
         self.connection.answer()?;
         if self.connection.answer()? != Some(commit.previous) {
             return Err(moved_from(commit.previous));
         }
-        self.read_probes()?;
+        self.read_probes(&suspects)?;
         // Had MULTI failed, each command after it would run by itself.
         self.connection.answer()?;
 
@@ -105,34 +106,59 @@ impl<'a> Transaction<'a> {
         (left_out.filter_map(|(index, reason)| Some((index, reason?)))).collect()
     }
 
-    /// Names each message, and asks the length of each key, which fails if it has another type.
-    fn probe_types(&mut self) -> Result<()> {
+    /// Names each message, and gives those whose own Redis key may exist, and so be of another type.
+    fn name_messages(&mut self) -> Result<Vec<usize>> {
+        let (structure, count) = (&self.layout.structure, self.messages.len());
+        if *structure == Structure::Stream {
+            return Ok(Vec::new());
+        }
+        // Ruling out many keys at once costs the server far less than a probe of each. A few are
+        // not worth the round trip.
+        let asks = structure.is_by_row() && count > ROWS_PER_COMMAND;
+        let firsts = (0..count).step_by(ROWS_PER_COMMAND);
+        let lots = firsts.map(|first| first..count.min(first + ROWS_PER_COMMAND));
+        for lot in lots.clone() {
+            lot.clone().for_each(|index| self.name_message(index));
+            if asks {
+                self.connection.begin(1 + lot.len())?;
+                self.connection.word(b"EXISTS");
+                lot.for_each(|index| self.connection.word(name(&self.names, &self.starts, index)));
+            }
+        }
+        let mut suspects = Vec::new();
+        for lot in lots.filter(|_| structure.is_by_row()) {
+            if !asks || !matches!(self.connection.next()?, Reply::Text(b"0")) {
+                suspects.extend(lot);
+            }
+        }
+        Ok(suspects)
+    }
+
+    fn name_message(&mut self, index: usize) {
+        if let Err(reason) = self.push_name(index) {
+            self.left_out.insert(index, Some(reason));
+        }
+        self.starts.push(self.names.len());
+        let name = name(&self.names, &self.starts, index);
+        if self.layout.structure.is_by_row() && name.starts_with(RESERVED.as_bytes()) {
+            let reason = format!("names that start with {RESERVED} are kept for step ids");
+            self.left_out
+                .insert(index, self.messages[index].value.and(Some(reason)));
+        }
+    }
+
+    /// Asks the length of each key that may exist, which fails if it has another type.
+    fn probe_types(&mut self, suspects: &[usize]) -> Result<()> {
         let Layout {
             structure, prefix, ..
         } = self.layout;
         if !structure.is_by_row() {
-            self.connection
-                .send(&[structure.probe(), prefix.as_bytes()])?;
+            return (self.connection).send(&[structure.probe(), prefix.as_bytes()]);
         }
-        if *structure == Structure::Stream {
-            return Ok(());
-        }
-        for index in 0..self.messages.len() {
-            if let Err(reason) = self.push_name(index) {
-                self.left_out.insert(index, Some(reason));
-            }
-            self.starts.push(self.names.len());
-            if structure.is_by_row() {
-                let name = name(&self.names, &self.starts, index);
-                if name.starts_with(RESERVED.as_bytes()) {
-                    let reason = format!("names that start with {RESERVED} are kept for step ids");
-                    self.left_out
-                        .insert(index, self.messages[index].value.and(Some(reason)));
-                }
-                self.connection.send(&[structure.probe(), name])?;
-            }
-        }
-        Ok(())
+        suspects.iter().try_for_each(|index| {
+            let name = name(&self.names, &self.starts, *index);
+            self.connection.send(&[structure.probe(), name])
+        })
     }
 
     fn push_name(&mut self, index: usize) -> Result<(), String> {
@@ -152,16 +178,17 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    fn read_probes(&mut self) -> Result<()> {
+    fn read_probes(&mut self, suspects: &[usize]) -> Result<()> {
         if !self.layout.structure.is_by_row() {
             return self.layout.read_probe(self.connection);
         }
-        for (index, message) in self.messages.iter().enumerate() {
+        for &index in suspects {
             match self.connection.next()? {
                 // Such a key is someone else's, so it is not deleted either.
                 Reply::Refusal(cause) if cause.starts_with(b"WRONGTYPE") => {
                     let name = String::from_utf8_lossy(name(&self.names, &self.starts, index));
-                    let reason = message.value.map(|_| format!("{name}: {}", explain(cause)));
+                    let reason =
+                        (self.messages[index].value).map(|_| format!("{name}: {}", explain(cause)));
                     self.left_out.insert(index, reason);
                 }
                 Reply::Refusal(cause) => return Err(explain(cause)),

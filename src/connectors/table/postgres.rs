@@ -13,10 +13,10 @@ use tokio_postgres::types::{Kind, Type};
 use tokio_postgres::{Row, Statement};
 
 use super::{Table, check_size, decode};
-use crate::connectors::postgres::{Connection, Server, quoted};
+use crate::connectors::postgres::{Connection, Server};
 use crate::connectors::store::Patience;
 use crate::engine::{Opening, Partition, Record, Records, Source, Survey};
-use crate::format::{Decoder, Decoding, TimeFormat, match_columns};
+use crate::format::{Decoder, Decoding, TimeFormat, match_columns, quoted_name};
 use crate::{Error, Result};
 
 const ROWS_PER_CHUNK: usize = 4096;
@@ -82,8 +82,8 @@ impl PostgresQuery {
             let cast = if is_text { "::text" } else { "" };
             Ok(format!(
                 "{}{cast} AS {}",
-                quoted(&given[place]),
-                quoted(name)
+                quoted_name(&given[place]),
+                quoted_name(name)
             ))
         };
         let columns = fields.iter().enumerate().map(column);
