@@ -121,8 +121,8 @@ impl<T: StoredData> Layout for PieceLayout<T> {
         state::encode(&mut bytes, part).map(|()| bytes)
     }
 
-    fn decode(&self, mut bytes: &[u8]) -> Result<Self::Part> {
-        state::decode(&mut bytes)
+    fn decode(&self, bytes: &[u8]) -> Result<Self::Part> {
+        state::decode_all(bytes)
     }
 }
 

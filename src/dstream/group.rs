@@ -78,7 +78,7 @@ impl<K: KeyData, V: StoredData> DStream<(K, V)> {
                     bucket.iter().for_each(Spilled::read_ahead);
                     let (mut groups, mut weight) = (Groups::new(), 0);
                     let read = bucket.into_iter().try_for_each(|spilled| {
-                        let pairs: Vec<(K, V)> = state::decode(&mut &spilled.read()?[..])?;
+                        let pairs: Vec<(K, V)> = state::decode_all(&spilled.read()?)?;
                         weight += weigh(&pairs, FEW_SAMPLES);
                         groups.extend(pairs, &*add);
                         gathered.account.pin_rows(weight, 0)
@@ -119,7 +119,7 @@ fn spill_by_key<K: KeyData, V: StoredData>(
         for (pairs, segments) in buckets.iter_mut().filter(|(pairs, _)| !pairs.is_empty()) {
             bytes.clear();
             state::encode(&mut bytes, &std::mem::take(pairs))?;
-            segments.push(gathered.account.spill.write(&bytes)?);
+            segments.push(gathered.account.spill.write_briefly(&bytes)?);
         }
     }
     let segments = buckets.into_iter().map(|(_, segments)| segments);

@@ -53,6 +53,14 @@ pub(crate) fn encode(bytes: &mut Vec<u8>, value: &impl Serialize) -> Result<()> 
 
 /// Reads one value, and moves `bytes` past it.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T> {
-    rmp_serde::from_read(bytes)
-        .map_err(|error| Error::Failed(format!("stored state does not fit its type: {error}")))
+    rmp_serde::from_read(bytes).map_err(misfit)
+}
+
+/// Reads the one value that `bytes` hold, which saves a copy of each text.
+pub(crate) fn decode_all<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    rmp_serde::from_slice(bytes).map_err(misfit)
+}
+
+fn misfit(error: rmp_serde::decode::Error) -> Error {
+    Error::Failed(format!("stored state does not fit its type: {error}"))
 }

@@ -26,7 +26,6 @@ const SLACK_BYTES: u64 = 16 << 20;
 pub(crate) struct Spill {
     memory: Arc<Memory>,
     files: Vec<Weak<SpillFile>>,
-    encoder: Option<Box<snap::raw::Encoder>>,
 }
 
 impl Spill {
@@ -34,30 +33,43 @@ impl Spill {
         Self {
             memory: memory.clone(),
             files: memory.folders.iter().map(|_| Weak::new()).collect(),
-            encoder: None,
         }
     }
 
     /// Compresses `bytes` into the folder whose turn it is.
     pub fn write(&mut self, bytes: &[u8]) -> Result<Spilled> {
+        // The size that goes in front has 32 bits.
+        if u32::try_from(bytes.len()).is_err() {
+            return Err(Error::failed(
+                "a part of a window is over 4 GiB, and cannot spill",
+            ));
+        }
+        self.put(&lz4_flex::compress_prepend_size(bytes), true)
+    }
+
+    /// For what is read back within the slide. That is mostly too soon to reach the disk, so
+    /// compressing it would save nothing.
+    pub fn write_briefly(&mut self, bytes: &[u8]) -> Result<Spilled> {
+        self.put(bytes, false)
+    }
+
+    fn put(&mut self, packed: &[u8], is_compressed: bool) -> Result<Spilled> {
         let turn = self.memory.turn.fetch_add(1, Relaxed) % self.files.len();
         let file = match self.files[turn].upgrade() {
             Some(file) => file,
             None => Arc::new(SpillFile::create(&self.memory, turn)?),
         };
         self.files[turn] = Arc::downgrade(&file);
-        let new = || Box::new(snap::raw::Encoder::new());
-        let packed = self.encoder.get_or_insert_with(new).compress_vec(bytes);
-        let packed = packed.map_err(|error| failure(&file.path, error))?;
         let length = u32::try_from(packed.len()).map_err(|error| failure(&file.path, error))?;
         let spilled = Spilled {
             start: file.take(length),
             length,
-            checksum: crc32fast::hash(&packed),
+            checksum: crc32fast::hash(packed),
+            is_compressed,
             file,
         };
         let SpillFile { file, path, .. } = &*spilled.file;
-        let written = file.write_all_at(&packed, spilled.start);
+        let written = file.write_all_at(packed, spilled.start);
         written.map_err(|error| failure(path, error))?;
         Ok(spilled)
     }
@@ -69,6 +81,7 @@ pub(crate) struct Spilled {
     start: u64,
     length: u32,
     checksum: u32,
+    is_compressed: bool,
 }
 
 impl Spilled {
@@ -80,8 +93,10 @@ impl Spilled {
         if crc32fast::hash(&packed) != self.checksum {
             return Err(failure(path, "a checksum does not match"));
         }
-        let bytes = snap::raw::Decoder::new().decompress_vec(&packed);
-        bytes.map_err(|error| failure(path, error))
+        if !self.is_compressed {
+            return Ok(packed);
+        }
+        lz4_flex::decompress_size_prepended(&packed).map_err(|error| failure(path, error))
     }
 
     /// Has the kernel start reading it, and does not wait.

@@ -66,7 +66,7 @@ fn kept_rows() {
 #[test]
 fn the_sides_of_a_join() {
     let sql = "SELECT a.id, a.item FROM events a JOIN events b ON a.amount = b.id \
-        WHERE b.id % 200 = 0";
+        WHERE b.amount < -30";
     assert_spilling_changes_nothing(sql, 30);
 }
 
