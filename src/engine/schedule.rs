@@ -255,6 +255,11 @@ impl Schedule {
                 timeline.release_finished();
             }
             timeline.refresh(now);
+            // It keeps nothing until batches close, so reading need not wait for a step.
+            if matches!(track.pace, Pace::Reader) {
+                let closable = floor(timeline.watermark(), self.plan.interval);
+                timeline.close(closable.max(track.frontier.closed));
+            }
         }
     }
 
@@ -287,9 +292,11 @@ impl Schedule {
 
     /// Whether some partition has stopped reading until batches close.
     pub fn holds_up_reading(&self) -> bool {
-        self.tracks
+        let mut tracks = self
+            .tracks
             .iter()
-            .any(|track| track.timeline.lock().any_ahead())
+            .filter(|it| matches!(it.pace, Pace::Watermark));
+        tracks.any(|track| track.timeline.lock().any_ahead())
     }
 
     /// Whether a partition that gave nothing in this run keeps windows from closing.

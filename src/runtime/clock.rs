@@ -21,6 +21,8 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// With this many records unread, latency is moot. Steps then grow, and their fixed costs fade.
 const BACKLOG_RECORDS: u64 = 100_000;
 const BACKLOG_STEP: Duration = Duration::from_millis(250);
+/// A reader's step costs a transaction, and a step in each shard that it sends to.
+const SHARD_BACKLOG_STEP: Duration = Duration::from_secs(1);
 /// How long a job that was told to stop may get nowhere.
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
 /// Without a checkpoint, how long a job that was told to stop goes on closing windows.
@@ -265,8 +267,12 @@ impl Clock {
     fn step_if_due(&mut self, now: Time, is_behind: bool) {
         let batch = floor(now, self.wiring.plan.interval);
         let is_new_batch = batch > self.last_tick.0;
+        let backlog_step = match self.wiring.plan.shard {
+            Some(_) => SHARD_BACKLOG_STEP,
+            None => BACKLOG_STEP,
+        };
         let can_wait = || {
-            self.last_tick.1.elapsed() < BACKLOG_STEP
+            self.last_tick.1.elapsed() < backlog_step
                 && self.lag() > BACKLOG_RECORDS
                 && !self.schedule.holds_up_reading()
         };

@@ -13,6 +13,8 @@ use super::worker::WorkerMail;
 use crate::Result;
 use crate::engine::{Lane, Partition, Polled, Report, Waker};
 
+const LOOK_WHILE_AHEAD: Duration = Duration::from_millis(20);
+
 pub(super) enum PartitionMail {
     /// The source has records, or a wait is over.
     Ready,
@@ -77,8 +79,11 @@ impl PartitionActor {
             return Ok(false);
         }
         if self.lane.is_ahead() {
-            // The next tick wakes it.
+            // The next tick wakes it. In a shard, other readers may let it go on before that.
             wiring.clock.send(ClockMail::Look);
+            if wiring.plan.shard.is_some() {
+                timer.set(LOOK_WHILE_AHEAD, PartitionMail::Ready);
+            }
             return Ok(false);
         }
         let Some(worker) = wiring.throttle.admit(&self.reader) else {
