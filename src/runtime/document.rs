@@ -339,6 +339,28 @@ impl<'a> Section<'a> {
             .ok()
     }
 
+    /// One of `choices`, in any letter case.
+    pub fn choice<T: Clone>(&self, key: &'static str, choices: &[(&str, T)]) -> Option<T> {
+        let names: Vec<_> = choices
+            .iter()
+            .map(|(name, _)| format!("\"{name}\""))
+            .collect();
+        let text = self.text(key)?;
+        let chosen = choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+        if chosen.is_none() {
+            let near = did_you_mean(&text, choices.iter().map(|(name, _)| *name));
+            let hint = near.unwrap_or(format!("use {}", names.join(" or ")));
+            self.complain(key, format!("\"{text}\" is not a known {key}"), hint);
+        }
+        chosen.map(|(_, value)| value.clone())
+    }
+
+    pub fn flag(&self, key: &'static str) -> Option<bool> {
+        self.choice(key, &[("true", true), ("false", false)])
+    }
+
     /// Reports the keys that nobody asked for.
     pub fn finish(&self) {
         let known = self.known.borrow();
@@ -428,28 +450,6 @@ impl<'a> Section<'a> {
     /// SQL or a pattern, in which `$` means itself.
     pub fn verbatim(&self, key: &'static str) -> Option<String> {
         self.scalar(key, self.value(key)?, false)
-    }
-
-    /// One of `choices`, in any letter case.
-    pub fn choice<T: Clone>(&self, key: &'static str, choices: &[(&str, T)]) -> Option<T> {
-        let names: Vec<_> = choices
-            .iter()
-            .map(|(name, _)| format!("\"{name}\""))
-            .collect();
-        let text = self.text(key)?;
-        let chosen = choices
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-        if chosen.is_none() {
-            let near = did_you_mean(&text, choices.iter().map(|(name, _)| *name));
-            let hint = near.unwrap_or(format!("use {}", names.join(" or ")));
-            self.complain(key, format!("\"{text}\" is not a known {key}"), hint);
-        }
-        chosen.map(|(_, value)| value.clone())
-    }
-
-    pub fn flag(&self, key: &'static str) -> Option<bool> {
-        self.choice(key, &[("true", true), ("false", false)])
     }
 
     pub fn section(&self, key: &'static str) -> Option<Section<'a>> {
