@@ -203,13 +203,16 @@ fn plan_moves(journal: &Journal, plan: &Plan) -> Vec<Move> {
         let settled = segments.partition_point(|(label, _)| label.order.batch <= closed);
         let first = first_to_merge(&segments[..settled]);
         // Whole rows only add up, so merging them must stop short of what fits in memory.
-        let most = match plan.stages[pane.0].state.combines() {
+        let stage = &plan.stages[pane.0];
+        let most = match stage.state.combines() {
             true => usize::MAX,
             false => plan.memory.piece_bytes(),
         };
+        // Nor is it worth copying them for one more slide.
+        let is_leaving = !stage.state.combines() && pane.1 <= closed.saturating_add(stage.slide);
         let mut unmerged = [&segments[..first], &segments[settled..]].concat();
         for (number, run) in runs(&segments[first..settled], most, |(_, at)| at).enumerate() {
-            if run.len() < LEAST_TO_MERGE {
+            if is_leaving || run.len() < LEAST_TO_MERGE {
                 unmerged.extend(run);
                 continue;
             }

@@ -86,6 +86,12 @@ impl Outbox {
             .collect();
     }
 
+    /// How many threads the job may keep busy.
+    #[cfg(feature = "sql")]
+    pub fn workers(&self) -> usize {
+        self.plan.workers
+    }
+
     /// How many instances `stage` has.
     pub fn width(&self, stage: usize) -> usize {
         self.plan.width(stage)

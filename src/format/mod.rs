@@ -54,7 +54,7 @@ pub(crate) use {
     header::match_columns,
     infer::Inference,
     pieces::places_of,
-    table::{encode_batch, encode_keys, row_as_json},
+    table::{encode_batch, encode_keys, encode_slide, row_as_json},
     timestamp::{TimeFormat, epoch_micros},
 };
 

@@ -1,6 +1,6 @@
 //! The result of a query to messages.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, FieldRef};
@@ -14,6 +14,8 @@ use crate::engine::{Encoding, Output};
 const NULL_KEY: &[u8] = b"\\N";
 /// JSON is made of this many rows at a time, so that their keys and times stay in the cache.
 const SLICE_ROWS: usize = 2048;
+/// Fewer rows than this are not worth a thread.
+const ROWS_PER_THREAD: usize = 16 * SLICE_ROWS;
 /// The first rows may be much longer than the others, so the room that they suggest has a limit.
 const MOST_RESERVED_BYTES: usize = 256 << 20;
 
@@ -23,25 +25,61 @@ pub(crate) fn encode_batch(batch: &RecordBatch, key: &[usize], form: Form) -> Re
     let messages = match form {
         _ if rows == 0 => Output::default(),
         Form::Display(shown) => aligned(&in_utc(&batch.slice(0, rows.min(shown)))?)?,
-        Form::Stored(Encoding::Json | Encoding::JsonRow) if rows > SLICE_ROWS => {
-            let mut all = Vec::new();
-            for start in (0..rows).step_by(SLICE_ROWS) {
-                let slice = batch.slice(start, SLICE_ROWS.min(rows - start));
-                let Output(messages) = encode_batch(&slice, key, form)?.messages;
-                if start == 0 {
-                    let expected = messages.len() * rows.div_ceil(SLICE_ROWS) / 4 * 5;
-                    all.reserve(expected.min(MOST_RESERVED_BYTES));
-                }
-                all.extend(messages);
-            }
-            Output(all)
-        }
         Form::Stored(encoding) => {
             let batch = in_utc(batch)?;
             encode_columns(&batch, &keys(&batch, key, form)?, encoding)?
         }
     };
     Ok(Encoded { rows, messages })
+}
+
+/// Gives what [`encode_batch`] does, but sooner for many rows, with up to this many `threads`.
+/// Workers and sinks all wait while a large slide is encoded.
+pub(crate) fn encode_slide(
+    batch: &RecordBatch,
+    key: &[usize],
+    form: Form,
+    threads: usize,
+) -> Result<Encoded> {
+    let rows = batch.num_rows();
+    if rows <= SLICE_ROWS || !matches!(form, Form::Stored(Encoding::Json | Encoding::JsonRow)) {
+        return encode_batch(batch, key, form);
+    }
+    let (slices, threads) = (
+        rows.div_ceil(SLICE_ROWS),
+        threads.min(rows / ROWS_PER_THREAD),
+    );
+    let encode = |slice: usize| {
+        let start = slice * SLICE_ROWS;
+        encode_batch(&batch.slice(start, SLICE_ROWS.min(rows - start)), key, form)
+    };
+    if threads < 2 {
+        return join_slices(slices, encode);
+    }
+    std::thread::scope(|scope| {
+        let start = |first| {
+            let (sender, receiver) = mpsc::sync_channel(4);
+            let mut share = (first..slices).step_by(threads);
+            scope.spawn(move || share.all(|slice| sender.send(encode(slice)).is_ok()));
+            receiver
+        };
+        let shares: Vec<_> = (0..threads).map(start).collect();
+        join_slices(slices, |slice| {
+            shares[slice % threads].recv().map_err(unwritable)?
+        })
+    })
+}
+
+fn join_slices(slices: usize, encode: impl Fn(usize) -> Result<Encoded>) -> Result<Encoded> {
+    let mut all = encode(0)?;
+    let expected = all.messages.0.len() * slices / 4 * 5;
+    all.messages.0.reserve(expected.min(MOST_RESERVED_BYTES));
+    for slice in 1..slices {
+        let Encoded { rows, messages } = encode(slice)?;
+        all.rows += rows;
+        all.messages.0.extend(messages.0);
+    }
+    Ok(all)
 }
 
 /// The key of each row, as [`encode_batch`] writes it.
@@ -159,5 +197,25 @@ fn utc_type(data_type: &DataType) -> DataType {
         DataType::List(item) => DataType::List(field(item)),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
         other => other.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int64Array};
+
+    use super::*;
+
+    #[test]
+    fn a_slide_is_the_same_on_any_number_of_threads() {
+        let rows = 2 * ROWS_PER_THREAD + 1;
+        let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(0..rows as i64));
+        let batch = RecordBatch::try_from_iter([("id", ids)]).unwrap();
+        let form = Form::Stored(Encoding::JsonRow);
+        let whole = encode_batch(&batch, &[0], form).unwrap();
+        for threads in [1, 2, 8] {
+            let sliced = encode_slide(&batch, &[0], form, threads).unwrap();
+            assert!(sliced.rows == rows && sliced.messages == whole.messages);
+        }
     }
 }

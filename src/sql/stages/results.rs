@@ -14,7 +14,7 @@ use crate::connectors::table::Table;
 use crate::engine::{
     Definition, Graph, Group, Operator, Outbox, Parcel, Seat, StageNode, StateFormat, Upstream,
 };
-use crate::format::{Outlet, encode_batch, encode_keys};
+use crate::format::{Outlet, encode_keys, encode_slide};
 use crate::sql::eval::rollup::{Rollup, Tally};
 use crate::sql::eval::steps::{batch_bytes, batch_of, concat, take_rows};
 use crate::sql::functions::in_window;
@@ -307,7 +307,7 @@ impl Results {
             {
                 outlet.let_go();
             }
-            let rows = encode_batch(&emitted, key, outlet.form)?;
+            let rows = encode_slide(&emitted, key, outlet.form, out.workers())?;
             if outlet.mirrors() && stream.emitting != Emitting::All {
                 outlet.mirror_changes(
                     rows.messages,
