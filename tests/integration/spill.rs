@@ -92,12 +92,17 @@ fn assert_has_the_first_five(job: &Job, mut events: Vec<Event>) {
 fn a_kill_while_spilling_loses_nothing_and_the_next_run_removes_the_files() {
     let (job, events) = holding_a_window();
     let mut process = job.start();
+    // A file is locked before it is written to.
+    let written = |folder: &str| {
+        let mut files = spill_files(&job, folder).into_iter();
+        files.find(|file| file.metadata().is_ok_and(|it| it.len() > 0))
+    };
     process.wait_until("a file in each folder", |_| {
-        FOLDERS.iter().all(|it| !spill_files(&job, it).is_empty())
+        FOLDERS.iter().all(|folder| written(folder).is_some())
     });
 
     // Another job that starts in the same folders leaves them alone.
-    let in_use = all_spill_files(&job);
+    let in_use = FOLDERS.map(|folder| written(folder).unwrap());
     let folders = json!(FOLDERS.map(|folder| job.path(folder)));
     let other = Job::copying("id BIGINT", &[json!({"id": 1})]).console_sink();
     other.with("local_dirs", folders).drain();
