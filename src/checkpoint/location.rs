@@ -181,7 +181,7 @@ impl Location {
         Ok(())
     }
 
-    fn folder(&self) -> Option<&Path> {
+    pub fn folder(&self) -> Option<&Path> {
         match self {
             Self::Folder(folder) => Some(folder),
             #[cfg(feature = "s3")]

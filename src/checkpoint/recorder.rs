@@ -146,20 +146,14 @@ impl Checkpoint {
         Ok(joined.into_iter().collect())
     }
 
-    /// The offsets that the journal has reached in `source`, by partition name.
-    pub fn offsets(&self, source: usize) -> BTreeMap<String, i64> {
+    /// The offsets that the journal has stored of `source`, by partition name. A sealed journal
+    /// tells none: its summary may hold a step whose write failed, and the shuffle is trimmed by these.
+    pub fn offsets(&self, source: usize) -> Option<BTreeMap<String, i64>> {
         let journal = self.journal.lock();
-        let positions = journal
-            .summary
-            .progress
-            .0
-            .get(&self.plan.sources[source].name)
-            .map(|s| &s.positions);
-        positions
-            .into_iter()
-            .flatten()
-            .map(|(name, position)| (name.clone(), position.offset))
-            .collect()
+        let stored = (journal.summary.progress.0).get(&self.plan.sources[source].name);
+        let positions = stored.into_iter().flat_map(|it| &it.positions);
+        let offsets = positions.map(|(name, position)| (name.clone(), position.offset));
+        journal.sealed.is_none().then(|| offsets.collect())
     }
 
     /// The sinks that lack output, and how many steps of it. Gives `None` if the journal is stuck.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::entry::Entry;
 use super::file::{FileId, Frame, Location, damaged, read_frame, runs};
-use super::journal::Journal;
+use super::journal::{Journal, PaneId};
 use super::{Checkpoint, Console, Store, edits};
 use crate::engine::{
     Machine, Parcel, Plan, Position, Progress, SinkNode, SinkOpening, SourceProgress,
@@ -97,11 +97,13 @@ impl Recovery {
     /// spill what does not fit.
     pub fn load(&self, machine: &mut Machine) -> Result<()> {
         let panes = self.journal.state.iter();
-        let segments: Vec<_> = panes
-            .flat_map(|(id, pane)| pane.iter().map(|(l, at)| (id.0, l, at)))
+        let mut segments: Vec<_> = panes
+            .flat_map(|(id, pane)| pane.iter().map(|(l, at)| (*id, l, at)))
             .collect();
+        // Parts of closed batches are merged as they come, so none may come late.
+        segments.sort_by_key(|(id, label, _)| (*id, label.order));
         let (plan, store) = (&*self.plan, &*self.journal.store);
-        let load = |(stage, label, location): &(usize, &Label, &Location)| -> Result<(usize, Vec<Parcel>)> {
+        let load = |((stage, ..), label, location): &(PaneId, &Label, &Location)| -> Result<(usize, Vec<Parcel>)> {
             let (node, bytes) = (&plan.stages[*stage], location.read(store).map_err(with_way_forward)?);
             let parcels = guard(&node.name, || node.state.load(label, &bytes, plan.instances(*stage).len()));
             let stream = edits::stream_of(&node.name);

@@ -29,6 +29,7 @@ const SMALL_FILE_BYTES: u64 = 256 << 10;
 const PART_BYTES: usize = 16 << 20;
 /// Fewer segments of a pane than this are not worth merging.
 const LEAST_TO_MERGE: usize = 16;
+const MOST_MERGED_ROW_BYTES: usize = 8 << 20;
 
 /// Pieces to rewrite as one or, if that is too large for memory, as one for each share of the keys.
 struct Move {
@@ -202,11 +203,12 @@ fn plan_moves(journal: &Journal, plan: &Plan) -> Vec<Move> {
         let closed = journal.summary.stages[pane.0].closed;
         let settled = segments.partition_point(|(label, _)| label.order.batch <= closed);
         let first = first_to_merge(&segments[..settled]);
-        // Whole rows only add up, so merging them must stop short of what fits in memory.
+        // Whole rows only add up, so merging them must stop short of what fits in memory, also in
+        // a later run with a smaller limit.
         let stage = &plan.stages[pane.0];
         let most = match stage.state.combines() {
             true => usize::MAX,
-            false => plan.memory.piece_bytes(),
+            false => plan.memory.piece_bytes().min(MOST_MERGED_ROW_BYTES),
         };
         // Nor is it worth copying them for one more slide.
         let is_leaving = !stage.state.combines() && pane.1 <= closed.saturating_add(stage.slide);

@@ -239,7 +239,8 @@ impl Shards {
                 return Ok(false);
             };
             let mut heard = serials_heard(position)?.into_iter();
-            if heard.any(|(sender, serial)| serial < last_sent(sender)) {
+            // A sender that knows of fewer frames than were heard has lost some of its journal.
+            if heard.any(|(sender, serial)| serial != last_sent(sender)) {
                 return Ok(false);
             }
         }

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::tls::TlsFiles;
-use crate::Error;
+use crate::{Error, Result};
 
 /// How long it may take to connect and log in.
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,6 +34,7 @@ impl Login {
 /// stopped is noticed soon, and work that is merely slow still gets done.
 pub(crate) struct Patience {
     seconds: AtomicU64,
+    least_seconds: u64,
 }
 
 impl Patience {
@@ -42,11 +43,21 @@ impl Patience {
     pub fn of_seconds(seconds: u64) -> Self {
         Self {
             seconds: seconds.into(),
+            least_seconds: seconds,
         }
     }
 
     pub fn get(&self) -> Duration {
         Duration::from_secs(self.seconds.load(Ordering::Relaxed))
+    }
+
+    /// Does a whole piece of `work`. If that succeeds well in time, what outages added is taken back.
+    pub fn relearn<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let began = Instant::now();
+        let done = work()?;
+        let enough = self.least_seconds.max(4 * began.elapsed().as_secs());
+        self.seconds.fetch_min(enough, Ordering::Relaxed);
+        Ok(done)
     }
 
     pub fn run_out(&self) -> Error {
@@ -124,3 +135,21 @@ macro_rules! store_options {
     };
 }
 pub(super) use store_options;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn outages_lengthen_the_wait_only_until_work_succeeds() {
+        let patience = Patience::default();
+        for _ in 0..3 {
+            patience
+                .relearn(|| Err::<(), _>(patience.run_out()))
+                .unwrap_err();
+        }
+        assert_eq!(patience.get().as_secs(), 120);
+        patience.relearn(|| Ok(())).unwrap();
+        assert_eq!(patience.get().as_secs(), 15);
+    }
+}

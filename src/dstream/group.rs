@@ -63,7 +63,9 @@ impl<K: KeyData, V: StoredData> DStream<(K, V)> {
             let (add, mut hot_keys) = (add.clone(), HotKeys::new(call.label()));
             move |mut gathered, next, out| {
                 let (run, room) = (gathered.run(), out.room());
-                if gathered.weight <= room {
+                // With skew, one instance may need far more than its share of a roomy process.
+                let memory = &gathered.account.memory;
+                if gathered.weight <= room || (!memory.is_tight() && memory.spilled_bytes() == 0) {
                     let mut groups = Groups::new();
                     for piece in gathered.pieces {
                         groups.extend(piece?.records, &*add);

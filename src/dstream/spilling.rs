@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::state::Memory;
 use crate::testing::{Batches, TestDriver};
 use crate::time::Time;
-use crate::{DStream, Feed, State, StreamingContext, seconds};
+use crate::{DStream, EventTime, Feed, State, StreamingContext, seconds};
 
 type Pairs = DStream<(u8, String)>;
 
@@ -113,6 +113,34 @@ fn spilling_changes_no_batch() {
             assert!(bytes > 0 || folder.exists(), "job {number} did not spill");
         }
     }
+}
+
+#[test]
+fn a_pane_so_large_that_it_merges_as_it_loads_keeps_its_order() {
+    let mut driver = TestDriver::starting_at(100_000, seconds(1));
+    driver.settings.parallelism = 1;
+    let (source, output) = (driver.source(2), Batches::new());
+    let build = |ssc: &StreamingContext| {
+        let time = |(time, _): &(Time, String)| *time;
+        let feed = Feed::json(source.clone()).event_time(EventTime::default(), time);
+        let texts = ssc.stream("texts", feed).map(|(_, text)| (0, text));
+        let groups = texts.group_by_key_and_window(seconds(10), seconds(10));
+        let initials = |texts: Vec<String>| String::from_iter(texts.iter().map(|it| &it[..1]));
+        output.capture(&groups.map(move |(_, texts)| initials(texts)));
+    };
+    // The journal has the partitions in turns, and the window wants one after the other.
+    driver.start(build).unwrap();
+    for (partition, initial) in [(0, "a"), (1, "c"), (0, "b"), (1, "d")] {
+        source.send_json(partition, [(100, initial.repeat(2_500_000))]);
+        driver.advance(seconds(1)).unwrap();
+    }
+    let send_to_both = |time: Time| (0..2).for_each(|it| source.send_json(it, [(time, "z")]));
+    send_to_both(5000);
+    driver.advance(seconds(1)).unwrap();
+    driver.start(build).unwrap();
+    send_to_both(15_000);
+    driver.advance(seconds(1)).unwrap();
+    assert_eq!(output.take(), [(10_000, vec!["abcdzz".to_owned()])]);
 }
 
 #[test]

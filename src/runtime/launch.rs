@@ -109,7 +109,7 @@ impl Launch<'_> {
                 until_end: settings.until != Until::Stopped,
                 accept_loss: settings.reset.contains(&node.name),
                 event_time: node.event_time.is_some(),
-                prefetch_bytes: Some(plan.memory.limit() / 32 / plan.sources.len()),
+                prefetch_bytes: Some(plan.memory.portion() / 32 / plan.sources.len()),
                 share,
             };
             let partitions = persist(&format!("source `{}`", node.name), wait_out, || {

@@ -210,17 +210,36 @@ impl Settings {
 
     /// The job's memory budget. Make it once, for all that the process runs of the job.
     pub(crate) fn memory(&self) -> Result<Arc<Memory>> {
-        // A folder that the user chose must not turn out wrong hours later. The default one is
-        // made only if it is needed, so that a job can run where it cannot write.
         let default = Path::new(".panewise").join(&self.name).join("spill");
-        for folder in self.local_dirs.iter().filter(|it| !it.ends_with(&default)) {
-            std::fs::create_dir_all(folder)
-                .and_then(|()| Ok(rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?))
-                .map_err(|error| {
-                    Error::Failed(format!("local_dirs: {}: {error}", folder.display()))
-                })?;
-        }
-        Ok(Memory::new(self.memory_limit, self.local_dirs.clone()))
+        let usable = |folder: &PathBuf| {
+            if folder.ends_with(&default) {
+                return Ok(self.default_spill_folder(folder));
+            }
+            // A folder that the user chose must not turn out wrong hours later.
+            let made = std::fs::create_dir_all(folder).and_then(|()| check_writable(folder));
+            made.map(|()| folder.clone()).map_err(|error| {
+                Error::Failed(format!("local_dirs: {}: {error}", folder.display()))
+            })
+        };
+        let folders = self.local_dirs.iter().map(usable).collect::<Result<_>>()?;
+        Ok(Memory::new(self.memory_limit, folders))
+    }
+
+    /// A job may run where it cannot write, as in a container, so `preferred` has stand-ins. None
+    /// is made until it is needed.
+    fn default_spill_folder(&self, preferred: &Path) -> PathBuf {
+        let location = self.location().ok().flatten();
+        let in_checkpoint = location
+            .as_ref()
+            .and_then(Location::folder)
+            .map(|it| it.join("spill"));
+        let can_be_made = |folder: &PathBuf| {
+            let folder = Path::new(".").join(folder);
+            let nearest = folder.ancestors().find(|it| it.exists());
+            nearest.is_some_and(|it| it.is_dir() && check_writable(it).is_ok())
+        };
+        let mut choices = [preferred.to_owned()].into_iter().chain(in_checkpoint);
+        choices.find(can_be_made).unwrap_or_else(std::env::temp_dir)
     }
 
     pub(crate) fn default_dead_letters(&self) -> Box<dyn Sink> {
@@ -344,4 +363,8 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
     is_plain.then_some(()).ok_or(format!(
         "{name:?} is not a name of up to 100 letters, digits, `_` and `-`"
     ))
+}
+
+fn check_writable(folder: &Path) -> std::io::Result<()> {
+    Ok(rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?)
 }

@@ -72,7 +72,9 @@ impl SourceActor {
 
     /// The offsets only serve outside tools, so a failure here stops nothing.
     fn report_offsets(&mut self) {
-        let offsets = self.wiring.checkpoint.offsets(self.index);
+        let Some(offsets) = self.wiring.checkpoint.offsets(self.index) else {
+            return;
+        };
         if offsets == self.reported || self.retry.is_waiting() {
             return;
         }

@@ -122,14 +122,14 @@ impl Throttle {
     pub fn new(plan: &Plan) -> Arc<Self> {
         let memory = &plan.memory;
         let batch = (BATCH_BYTES_PER_SECOND / 1000).saturating_mul(plan.interval as usize);
-        let worker = WORKER_BYTES.min(memory.limit() / 64 / plan.workers);
+        let worker = WORKER_BYTES.min(memory.portion() / 64 / plan.workers);
         Arc::new(Self(Mutex::new(State {
             limits: Limits {
                 worker: worker.max(LEAST_WORKER_BYTES),
                 step: STEP_BYTES.min(memory.share() / 8),
-                step_input: memory.limit() / STEPS_PER_LIMIT,
+                step_input: memory.portion() / STEPS_PER_LIMIT,
                 batch: batch.clamp(*BATCH_BYTES.start(), *BATCH_BYTES.end()),
-                batch_weight: memory.limit() / BATCHES_PER_LIMIT,
+                batch_weight: memory.portion() / BATCHES_PER_LIMIT,
                 // Without a checkpoint, output waits in memory.
                 backlog: match plan.durable {
                     true => BACKLOG_BYTES as u64,

@@ -92,6 +92,15 @@ impl Account {
         self.memory.check(coming)
     }
 
+    /// Fails at once if a slide is sure to need rows of more `bytes` than the whole limit.
+    #[cfg(feature = "sql")]
+    pub fn foresee_rows(&self, bytes: usize) -> Result<()> {
+        match self.memory.limit() {
+            limit if bytes > limit => Err(stop(&self.ledger.stream, None, limit)),
+            _ => Ok(()),
+        }
+    }
+
     /// Notes that the slide is done with its rows.
     pub fn unpin(&mut self) {
         self.set_pinned(0);
@@ -144,8 +153,13 @@ pub(super) fn blame(ledgers: &[Weak<Ledger>], limit: usize) -> Error {
     }
     let largest = streams.into_iter().max_by_key(|(_, sums)| *sums);
     let (stream, [bytes, keyed_bytes, keys]) = largest.unwrap_or_default();
+    stop(stream, (keyed_bytes > bytes / 8).then_some(keys), limit)
+}
+
+/// Without `keys`, the rows of one slide are the cause.
+fn stop(stream: &str, keys: Option<usize>, limit: usize) -> Error {
     let limit = ByteSize(limit as u64);
-    let (cause, cure) = if keyed_bytes > bytes / 8 {
+    let (cause, cure) = if let Some(keys) = keys {
         (
             format!("holds {keys} keys, whose state cannot spill"),
             "keep fewer keys, or keep them for less long",

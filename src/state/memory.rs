@@ -33,6 +33,10 @@ pub(crate) struct Memory {
     limit: usize,
     /// How far the process should grow. The rest of the limit is slack.
     target: usize,
+    /// The process's size at which the kernel is about to kill it.
+    ceiling: usize,
+    /// How many shards of the job the process runs side by side.
+    sharers: AtomicUsize,
     pub(super) folders: Vec<PathBuf>,
     /// Reads the process's own memory, without pages of files, which the kernel can take back.
     gauge: fn() -> Option<usize>,
@@ -61,12 +65,16 @@ impl Memory {
     /// dead processes left in `folders`.
     pub fn new(limit: Option<usize>, folders: Vec<PathBuf>) -> Arc<Self> {
         folders.iter().for_each(|folder| spill::sweep(folder));
-        let fitted = fit(limit, available_bytes().unwrap_or(UNLIMITED));
+        let available = available_bytes().unwrap_or(UNLIMITED);
+        let fitted = fit(limit, available);
         if limit.is_some_and(|limit| fitted < limit) {
             let fitted = ByteSize(fitted as u64);
             tracing::warn!("memory_limit is more than this process can have, so it is {fitted}");
         }
-        Arc::new(Self::of(fitted, folders, || process_status("RssAnon:")))
+        Arc::new(Self {
+            ceiling: available / 20 * 19,
+            ..Self::of(fitted, folders, || process_status("RssAnon:"))
+        })
     }
 
     /// For drivers that keep everything in memory.
@@ -88,6 +96,8 @@ impl Memory {
         Self {
             limit,
             target: (limit - PROGRAM_BYTES) / 10 * 9,
+            ceiling: UNLIMITED,
+            sharers: AtomicUsize::new(1),
             folders,
             gauge,
             baseline,
@@ -109,6 +119,16 @@ impl Memory {
         self.limit
     }
 
+    /// Notes how many shards the process runs.
+    pub fn share_among(&self, shards: usize) {
+        self.sharers.store(shards.max(1), Relaxed);
+    }
+
+    /// The part of the limit by which one shard, or a whole job, sizes its buffers.
+    pub fn portion(&self) -> usize {
+        self.limit / self.sharers.load(Relaxed)
+    }
+
     /// The bytes that are in spill files.
     pub fn spilled_bytes(&self) -> usize {
         self.spilled.load(Relaxed)
@@ -116,7 +136,7 @@ impl Memory {
 
     /// The size of a buffer that has `full` bytes when memory is plentiful.
     pub fn buffer(&self, full: usize) -> usize {
-        (full as u128 * self.limit.min(ROOMY_LIMIT) as u128 / ROOMY_LIMIT as u128) as usize
+        (full as u128 * self.portion().min(ROOMY_LIMIT) as u128 / ROOMY_LIMIT as u128) as usize
     }
 
     /// The most of what can spill that is ever kept in memory.
@@ -128,7 +148,7 @@ impl Memory {
     pub fn room(&self, threads: usize) -> usize {
         self.look();
         let spare = self.target.saturating_sub(self.grown());
-        spare.max(self.share()) / (2 * threads)
+        spare.max(self.share()) / (2 * threads * self.sharers.load(Relaxed))
     }
 
     /// What a holder may keep however full memory is, so that it never spills in crumbs.
@@ -209,7 +229,9 @@ impl Memory {
         // The further past the limit, the less of it the estimate has to explain.
         let is_full =
             (used > limit && pinned > limit / 2) || (used > limit / 2 * 3 && pinned > limit / 4);
-        if is_full {
+        // A sample of keys can miss the one that has grown, so the kernel has the last word.
+        let is_doomed = self.resident().is_some_and(|bytes| bytes > self.ceiling);
+        if is_full || is_doomed {
             return Err(account::blame(&self.ledgers.lock(), limit));
         }
         Ok(())
@@ -298,6 +320,26 @@ mod tests {
     fn what_a_program_had_before_the_job_does_not_count() {
         let mut account = Account::new(&budget(4000, 4200), "clicks");
         account.pin(9, || 200 * MIB).unwrap();
+    }
+
+    #[test]
+    fn a_job_stops_before_the_kernel_kills_it_whatever_the_estimates_say() {
+        let pin = |ceiling| {
+            let memory = Arc::into_inner(budget(10, 490)).unwrap();
+            let memory = Arc::new(Memory { ceiling, ..memory });
+            Account::new(&memory, "trails").pin(9, || MIB)
+        };
+        pin(500 * MIB).unwrap();
+        let error = pin(480 * MIB).unwrap_err().to_string();
+        assert!(error.starts_with("`trails` holds 9 keys"), "{error}");
+    }
+
+    #[test]
+    fn shards_in_one_process_divide_its_room() {
+        let memory = budget(10, 10);
+        let alone = memory.room(1);
+        memory.share_among(4);
+        assert_eq!((memory.room(1), memory.portion()), (alone / 4, 64 * MIB));
     }
 
     #[test]

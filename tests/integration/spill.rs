@@ -70,6 +70,31 @@ fn the_sides_of_a_join() {
     assert_spilling_changes_nothing(sql, 30);
 }
 
+#[test]
+fn a_job_that_cannot_write_beside_its_file_spills_into_its_checkpoint() {
+    let job = Job::over_file(&long_events())
+        .query("SELECT id, item FROM events ORDER BY amount DESC, id LIMIT 1")
+        .window(120, 120)
+        .with("memory_limit", LIMIT)
+        .with("checkpoint", "volume")
+        .with("dead_letters", json!({"type": "file", "path": "letters"}))
+        .console_sink();
+    // Permissions would not stop root.
+    fs::write(job.path(".panewise"), "").unwrap();
+    let run = job.drain();
+    run.assert_logged(&["spill to disk", "volume/spill"]);
+    assert_eq!(run.rows().len(), 1);
+}
+
+#[test]
+fn a_join_key_with_billions_of_pairs_stops_the_job() {
+    let sql = "SELECT count(*) AS n FROM events a JOIN events b ON a.id % 1 = b.id % 1 \
+        WHERE a.id < b.id";
+    let job = limited(Job::over_file(&events(50_000, 0))).query(sql);
+    let stopped = job.window(60, 60).console_sink().run(&["--drain"]);
+    (stopped.expect_exit(1)).assert_logged(&["`results` needs more rows at once", "64.0 MiB"]);
+}
+
 /// A job that has read [`long_events`] from a followed file, and holds them in one open window.
 fn holding_a_window() -> (Job, Vec<Event>) {
     let events = long_events();

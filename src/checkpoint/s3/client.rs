@@ -32,7 +32,6 @@ pub(super) struct Client {
     objects: Arc<dyn ObjectStore>,
     /// How to call the server in a message.
     server: String,
-    patience: Patience,
 }
 
 impl Client {
@@ -71,7 +70,6 @@ impl Client {
         Ok(Self {
             objects: Arc::new(builder.build().map_err(Error::failed)?),
             server,
-            patience: Patience::default(),
         })
     }
 
@@ -85,9 +83,10 @@ impl Client {
     where
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
-        let mut retry = Retry::default();
+        let (mut retry, patience) = (Retry::default(), Patience::default());
         loop {
-            let error = match self.attempt(url, gives_up, request(self.objects.clone())) {
+            let request = request(self.objects.clone());
+            let error = match Self::attempt(url, &patience, gives_up, request) {
                 Err(StoreError::Other(error)) => error.within(&self.server).within(url),
                 answer => {
                     retry.succeeded("checkpoint");
@@ -105,20 +104,20 @@ impl Client {
     }
 
     fn attempt<T: Send + 'static>(
-        &self,
         url: &str,
+        patience: &Patience,
         gives_up: &dyn Fn() -> bool,
         request: impl Future<Output = object_store::Result<T>> + Send + 'static,
     ) -> Result<T, StoreError> {
         let runtime = RUNTIME.as_ref().map_err(Error::clone)?;
         let (sender, answer) = mpsc::channel();
         let task = runtime.spawn(async move { drop(sender.send(request.await)) });
-        let (began, patience) = (Instant::now(), self.patience.get());
+        let began = Instant::now();
         let error = loop {
             match answer.recv_timeout(LOOK_EVERY) {
                 Ok(answer) => return answer.map_err(|error| classify(&error, url)),
                 Err(RecvTimeoutError::Disconnected) => break Error::failed("its client panicked"),
-                Err(_) if began.elapsed() > patience => break self.patience.run_out(),
+                Err(_) if began.elapsed() > patience.get() => break patience.run_out(),
                 Err(_) if began.elapsed() > LAST_CHANCE && gives_up() => {
                     break Error::outage("no answer yet");
                 }

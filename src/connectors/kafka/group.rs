@@ -42,27 +42,23 @@ impl Group {
         Duration::from_millis(millis.unwrap_or_default())
     }
 
-    /// The hosts of its members, other than those that subscribe to `topic`.
-    pub fn members_without(&self, topic: Option<&ShuffleTopic>) -> Result<Vec<String>> {
+    /// The hosts of its members, other than those that joined with `badge`.
+    pub fn members_without(&self, badge: Option<&str>) -> Result<Vec<String>> {
         let scout = self.cluster.scout()?;
         let groups = scout.fetch_group_list(Some(&self.name), REQUEST_TIMEOUT);
         let groups = groups.map_err(|error| self.cluster.explain_for(&scout, &error))?;
         let members = groups.groups().iter().flat_map(|group| group.members());
-        // Kafka tells subscriptions only between rebalances, so the client's id repeats it.
-        let others =
-            members.filter(|it| topic.is_none_or(|own| !it.client_id().ends_with(&own.name)));
+        // Kafka tells subscriptions only between rebalances, so the client's id has the badge.
+        let others = members.filter(|it| badge.is_none_or(|own| !it.client_id().ends_with(own)));
         Ok(others
             .map(|it| it.client_host().trim_start_matches('/').to_owned())
             .collect())
     }
 
-    pub fn join(&self, topic: &ShuffleTopic) -> Result<(Membership, Notices)> {
+    /// Members that can work together have the same `badge`.
+    pub fn join(&self, topic: &ShuffleTopic, badge: &str) -> Result<(Membership, Notices)> {
         // Shards are dealt out in the order of ids, so older members keep their place.
-        let client = format!(
-            "{:016x}{}",
-            jiff::Timestamp::now().as_nanosecond(),
-            topic.name
-        );
+        let client = format!("{:016x}{badge}", jiff::Timestamp::now().as_nanosecond());
         let defaults = [SESSION_TIMEOUT, ("heartbeat.interval.ms", "500")];
         let fixed = [
             ("group.id", self.name.as_str()),

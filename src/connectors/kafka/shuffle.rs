@@ -80,7 +80,9 @@ impl ShuffleTopic {
     pub fn sink(&self) -> KafkaSink {
         let sink = KafkaSink::new(&self.cluster.brokers, &self.name).shuffling();
         let sink = sink.property("compression.type", "lz4");
-        (self.properties()).fold(sink, |it, (key, value)| it.property(key, value))
+        let sink = (self.properties()).fold(sink, |it, (key, value)| it.property(key, value));
+        // A topic that was deleted must not come back with the broker's partitions and retention.
+        sink.property("allow.auto.create.topics", "false")
     }
 
     fn properties(&self) -> impl Iterator<Item = (&str, &str)> {

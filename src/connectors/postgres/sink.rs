@@ -177,7 +177,9 @@ impl Sink for PostgresSink {
     fn commit(&mut self, commit: &Commit<'_>) -> Result<Outcome> {
         // After an error the session is dropped, which ends its transaction.
         let session = (self.session.take()).ok_or_else(|| Error::outage("it is not connected"))?;
-        let outcome = session.commit(&self.shape, commit)?;
+        let outcome = self
+            .patience
+            .relearn(|| session.commit(&self.shape, commit))?;
         self.session = Some(session);
         Ok(outcome)
     }

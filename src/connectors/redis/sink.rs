@@ -252,9 +252,12 @@ impl Sink for RedisSink {
         // After an error the session is dropped, which ends its transaction.
         let mut session =
             (self.session.take()).ok_or_else(|| Error::outage("it is not connected"))?;
-        let outcome = Transaction::new(&mut session.connection, &session.layout, &commit.messages)
-            .commit(&session.id, commit)
-            .map_err(|error| error.within(&session.place))?;
+        let transaction =
+            Transaction::new(&mut session.connection, &session.layout, &commit.messages);
+        let outcome = (self
+            .patience
+            .relearn(|| transaction.commit(&session.id, commit)))
+        .map_err(|error| error.within(&session.place))?;
         self.session = Some(session);
         Ok(outcome)
     }

@@ -198,7 +198,7 @@ struct Load {
 
 impl Load {
     fn run(&self) -> Result<()> {
-        let rows = self.query.load(&self.table, &self.times)?;
+        let rows = (self.query.patience).relearn(|| self.query.load(&self.table, &self.times))?;
         if self.table.update(rows) {
             super::log_load(&self.name, &self.table);
         }

@@ -12,6 +12,9 @@ use crate::engine::{
 use crate::time::EventTime;
 use crate::{Error, Result};
 
+/// With its number, the name of a shard's sink into the shuffle.
+pub(super) const SHUFFLE_SINK: &str = "shuffle/";
+
 pub(crate) struct Blueprint {
     /// Has neither connectors nor sinks.
     bare: Graph,
@@ -88,7 +91,7 @@ impl Blueprint {
             false => graph.add_source(node, Box::new(inbox)),
         };
         if !shard.is_last() {
-            graph.add_sink(&format!("shuffle/{}", shard.number), Some(shuffle));
+            graph.add_sink(&format!("{SHUFFLE_SINK}{}", shard.number), Some(shuffle));
         }
         graph.shard = Some(shard);
         graph

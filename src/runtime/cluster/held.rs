@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use super::blueprint::SHUFFLE_SINK;
 use crate::checkpoint::{Location, Spread, Store};
-use crate::engine::{Graph, Shard};
+use crate::engine::{Graph, SHUFFLE, Shard};
 use crate::error::guard;
 use crate::runtime::run::{Halt, Halts, Run};
 use crate::{Error, Result};
@@ -69,9 +70,28 @@ fn hold(
         ))),
         false => run.launch(graph, store.clone(), |it| it.run()),
     };
-    let result = launched.and_then(|launched| run.drive(launched, || {}));
+    let result = launched.and_then(|launched| match run.drive(launched, || {}) {
+        // Once it is told to stop, a shard does not wait for its checkpoint's store.
+        Err(Error::Outage(cause)) if run.halts.has_any() => Err(Error::Failed(format!(
+            "{cause}. The last step of shard {number} is left to its next owner"
+        ))),
+        result => result,
+    });
     // An old owner finds much amiss, such as a sink that is ahead of it.
-    result.or_else(|error| store.check_owner().and(Err(error)))
+    result.or_else(|error| store.check_owner().and(Err(without_shuffle_reset(error))))
+}
+
+/// Sources and sinks that have lost something end by offering `--reset`, which the shuffle cannot have.
+fn without_shuffle_reset(error: Error) -> Error {
+    let text = error.to_string();
+    let offers = |name| text.contains(&format!("--reset {name}"));
+    match text.rsplit_once(". ") {
+        Some((cause, _)) if offers(SHUFFLE) || offers(SHUFFLE_SINK) => Error::Failed(format!(
+            "{cause}. The shards no longer agree on what they have sent each other. Restore what \
+             was lost, or stop all processes and start over with --fresh"
+        )),
+        _ => error,
+    }
 }
 
 /// Fails if the job is no longer distributed as `spread` says.

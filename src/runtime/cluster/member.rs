@@ -58,7 +58,8 @@ impl<'a, 'b> Member<'a, 'b> {
     pub fn join(cluster: &'a mut Cluster<'b>, spread: &'a Spread) -> Result<Self> {
         let until = cluster.run.settings.until;
         let mut member = Self::alone(cluster, spread, until)?;
-        member.group = Some(member.cluster.group()?.join(&member.topic)?);
+        let badge = member.cluster.badge(&member.topic);
+        member.group = Some(member.cluster.group()?.join(&member.topic, &badge)?);
         Ok(member)
     }
 
@@ -130,6 +131,7 @@ impl<'a, 'b> Member<'a, 'b> {
             result.and_then(|has_ended| halted.map(|()| has_ended))
         });
         self.cluster.connectors = connectors;
+        self.cluster.run.memory.share_among(1);
         self.metrics.report_whole_run(0);
         result
     }
@@ -217,14 +219,12 @@ impl<'a, 'b> Member<'a, 'b> {
                 return Ok(());
             }
             // Two that started together, each with a checkpoint of its own, see each other only now.
-            let group = self.cluster.group()?;
-            self.cluster
-                .run
-                .await_departure(&group, Some(&self.topic))?;
+            self.cluster.await_strangers(&self.topic)?;
             self.cluster.run.status.note_joined();
         }
         if !std::mem::replace(&mut self.has_started, true) || assigned != self.assigned {
             tracing::info!(shards = ?assigned, of = self.spread.count, "shards assigned");
+            self.cluster.run.memory.share_among(assigned.len());
             self.assigned = assigned;
         }
         for (number, held) in &mut self.held {

@@ -48,10 +48,11 @@ impl<'a> Cluster<'a> {
         // Whatever they asked for is done, and must not happen again when a shard moves here.
         self.run.settings.reset.clear();
         let topic = self.topic(&spread)?;
-        self.run.await_departure(&self.group()?, Some(&topic))?;
+        self.await_strangers(&topic)?;
         tracing::info!(
             job = self.run.settings.name,
             shards = spread.count,
+            topic = topic.name,
             "job started"
         );
         Member::join(&mut self, &spread)?.run().map(drop)
@@ -61,6 +62,17 @@ impl<'a> Cluster<'a> {
     pub fn leave(mut self, spread: Spread, store: &Arc<dyn Store>) -> Result<Graph> {
         self.gather(spread, store)?;
         Ok(self.blueprint.whole(self.connectors))
+    }
+
+    /// Processes work together only on one shuffle, and to one end: readers that had finished
+    /// would wait for ever for those that go on.
+    fn badge(&self, topic: &ShuffleTopic) -> String {
+        format!("{}-{:?}", topic.name, self.run.settings.until)
+    }
+
+    /// Waits until the group has no member that this process cannot work with.
+    fn await_strangers(&self, topic: &ShuffleTopic) -> Result<()> {
+        (self.run).await_departure(&self.group()?, Some(&self.badge(topic)))
     }
 
     fn group(&self) -> Result<Group> {

@@ -21,6 +21,20 @@ const EVICTION_SLACK: Duration = Duration::from_secs(5);
 impl Cluster<'_> {
     /// Finds how the job is distributed, or else distributes it.
     pub(super) fn enter(&mut self) -> Result<Spread> {
+        let mut attempts = Vec::new();
+        let spread = self.find_or_distribute(&mut attempts)?;
+        // An attempt that was fenced may still have landed, so only now is it known which did not.
+        for lost in attempts.iter().filter(|it| it.life != spread.life) {
+            delete(&self.topic(lost)?);
+            if let Err(error) = self.location.remove_shards(lost) {
+                tracing::debug!("the journals of a lost attempt were not deleted: {error}");
+            }
+        }
+        Ok(spread)
+    }
+
+    /// Adds each of its own to `attempts`.
+    fn find_or_distribute(&mut self, attempts: &mut Vec<Spread>) -> Result<Spread> {
         // In S3 two processes that start together take the journal from each other, until one
         // has waited long enough for the other to finish.
         let (mut patience, mut next_attempt) = (Duration::from_secs(2), Instant::now());
@@ -30,7 +44,7 @@ impl Cluster<'_> {
                 return Ok(spread);
             }
             if Instant::now() >= next_attempt {
-                match self.distribute() {
+                match self.distribute(attempts) {
                     Err(Error::Fenced(_)) if !is_fresh => {
                         next_attempt = Instant::now() + patience.mul_f32(1.0 + fastrand::f32());
                         patience *= 2;
@@ -54,7 +68,7 @@ impl Cluster<'_> {
             && settings.reset.is_empty()
     }
 
-    fn distribute(&mut self) -> Result<Spread> {
+    fn distribute(&mut self, attempts: &mut Vec<Spread>) -> Result<Spread> {
         let store = self.location.own_journal(self.run.settings.fresh)?;
         // Damage is for the launch to explain.
         match Spread::find(&store).ok().flatten() {
@@ -87,6 +101,7 @@ impl Cluster<'_> {
             is_gathering: false,
         };
         let topic = self.topic(&spread)?;
+        attempts.push(spread.clone());
         self.run.persist(|| topic.create(spread.count))?;
         let stores = self.location.shard_stores(&spread, Location::open)?;
         let now = self.run.settings.wall_clock.now();
@@ -160,23 +175,19 @@ fn delete(topic: &ShuffleTopic) {
 }
 
 impl Run {
-    /// Waits until the members of `group` have gone, other than those that share `topic`.
-    pub(super) fn await_departure(
-        &self,
-        group: &Group,
-        topic: Option<&ShuffleTopic>,
-    ) -> Result<()> {
+    /// Waits until the members of `group` have gone, other than those with `badge`.
+    pub(super) fn await_departure(&self, group: &Group, badge: Option<&str>) -> Result<()> {
         let deadline = Instant::now() + group.session_timeout() + EVICTION_SLACK;
         loop {
-            let hosts = self.persist(|| group.members_without(topic))?;
+            let hosts = self.persist(|| group.members_without(badge))?;
             if hosts.is_empty() {
                 return Ok(());
             }
             let cause = format!("processes on {} run this job distributed", hosts.join(", "));
             if Instant::now() > deadline {
                 return Err(Error::Failed(format!(
-                    "{cause}. To join them, give this one the same job and the same checkpoint, \
-                     without --fresh or --reset. For anything else, stop them first"
+                    "{cause}. To join them, give this one the same job, the same checkpoint, and \
+                     --until-end or --drain just if they have it, without --fresh or --reset. For anything else, stop them first"
                 )));
             }
             self.wait_out(Error::Outage(cause))?;

@@ -76,6 +76,10 @@ impl Rollup {
         (slots, counts, part.columns)
     }
 
+    pub fn keys(&self) -> usize {
+        self.keys.len()
+    }
+
     pub fn add(&mut self, tally: Tally) {
         let (slots, counts, columns) = self.touch(tally);
         slots

@@ -89,6 +89,11 @@ impl Novelty {
         self.counts.capacity() * size_of::<(Digest, i32)>()
     }
 
+    /// How many different rows there are.
+    pub fn keys(&self) -> usize {
+        self.counts.len()
+    }
+
     pub fn clear(&mut self) {
         *self = Self {
             was_cleared: true,

@@ -23,6 +23,9 @@ use crate::state::Account;
 use crate::time::Time;
 use crate::window::{Interner, Parts, Store};
 
+/// How often a search looks whether its pairs can fit.
+const PAIRS_PER_CHECK: usize = 1024;
+
 /// The position of a pane in the window, and of a row in one side of that.
 type Place = (usize, usize);
 
@@ -66,6 +69,8 @@ pub(super) struct PairStore {
     /// How many of the oldest have spilled.
     spilled: usize,
     oldest_pane: u32,
+    /// By side, the bytes and the rows that have ever entered.
+    entered: [(usize, usize); 2],
     /// The pairs made and those broken since they were last taken, once someone has asked.
     changes: Option<[Vec<RecordBatch>; 2]>,
     account: Account,
@@ -86,6 +91,7 @@ impl PairStore {
             pieces: VecDeque::new(),
             spilled: 0,
             oldest_pane: 0,
+            entered: [(0, 0); 2],
             changes: None,
             account,
         }
@@ -98,13 +104,14 @@ impl PairStore {
     }
 
     /// Adds to `search` the rows of the pane at `position`, which have these `links`.
-    fn look_up(&self, search: &mut Search, position: usize, links: &[Link]) {
+    fn look_up(&self, search: &mut Search, position: usize, links: &[Link]) -> Result<()> {
         for (row, link) in links.iter().enumerate() {
             let first = search.found.len();
             let partner = self.place(self.newest[link.slot as usize][1 - search.side]);
-            self.follow(search, (position, row), partner, None);
+            self.follow(search, (position, row), partner, None)?;
             search.found[first..].reverse();
         }
+        Ok(())
     }
 
     /// Pairs `own` with `partner` and the rows before that, as far as their links are in memory.
@@ -115,19 +122,32 @@ impl PairStore {
         own: Place,
         mut partner: Option<Place>,
         read: Option<(usize, &[Link])>,
-    ) {
+    ) -> Result<()> {
         while let Some((position, row)) = partner.filter(|(at, _)| *at >= search.from) {
             let links = match (&self.panes[position][1 - search.side], read) {
                 (Side::Resident(_, links, _), _) => &links[..],
                 (_, Some((of, links))) if of == position => links,
                 _ => {
                     search.rows_waiting += 1;
-                    return search.waiting.entry(position).or_default().push((own, row));
+                    search.waiting.entry(position).or_default().push((own, row));
+                    break;
                 }
             };
             search.found.push([own, (position, row)]);
             partner = self.place(links[row].before);
+            if search.found.len().is_multiple_of(PAIRS_PER_CHECK) {
+                self.foresee(search)?;
+            }
         }
+        Ok(())
+    }
+
+    /// Fails if the pairs found so far cannot fit. One key can make billions within a pane.
+    fn foresee(&self, search: &Search) -> Result<()> {
+        let mean = |(bytes, rows): (usize, usize)| bytes / rows.max(1);
+        // The rows that pair up may be smaller than most.
+        let row = self.entered.map(mean).iter().sum::<usize>() / 2;
+        (self.account).foresee_rows(search.found.len() * (size_of::<[Place; 2]>() + row))
     }
 
     /// Ends `search`, reading each spilled pane that it needs once, and gives its pairs.
@@ -138,7 +158,7 @@ impl PairStore {
             search.rows_waiting -= waiting.len();
             for (own, row) in waiting {
                 let read = Some((position, &links[..]));
-                self.follow(&mut search, own, Some((position, row)), read);
+                self.follow(&mut search, own, Some((position, row)), read)?;
             }
             self.pin(search.weight())?;
         }
@@ -192,7 +212,7 @@ impl PairStore {
     fn pairs_of_oldest(&mut self, panes: usize, mut search: Search) -> Result<RecordBatch> {
         for position in 0..panes {
             let links = self.panes[position][search.side].links()?;
-            self.look_up(&mut search, position, &links);
+            self.look_up(&mut search, position, &links)?;
             self.pin(search.weight())?;
         }
         self.pairs(search)
@@ -226,11 +246,13 @@ impl PairStore {
                 before: std::mem::replace(&mut self.newest[slot as usize][side], (pane, row)),
             };
             let links: Vec<_> = slots.into_iter().zip(0..).map(link).collect();
-            if self.changes.is_some() {
-                self.look_up(&mut searches[side], position, &links);
-            }
             let own = Vec::from_iter(0..rows.num_columns() - self.plains.len());
             let linked = Side::new(rows.project(&own).map_err(internal)?, links);
+            let (bytes, count) = self.entered[side];
+            self.entered[side] = (bytes + linked.held(), count + rows.num_rows());
+            if self.changes.is_some() {
+                self.look_up(&mut searches[side], position, &linked.links()?)?;
+            }
             self.account.hold(self.account.held() + linked.held());
             self.panes[position][side] = linked;
         }

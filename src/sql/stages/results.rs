@@ -294,7 +294,8 @@ impl Results {
             self.novelty.clear();
         }
         let (result, removed) = self.result(time, handed, out)?;
-        self.account.pin(0, || {
+        let keys = self.rollup.as_ref().map_or(0, Rollup::keys);
+        self.account.pin(keys.max(self.novelty.keys()), || {
             let rollup = self.rollup.as_ref().map_or(0, Rollup::weight);
             rollup + self.novelty.weight() + RESULT_COPIES * batch_bytes(&result)
         })?;

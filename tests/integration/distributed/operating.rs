@@ -21,7 +21,7 @@ fn validate_says_why_a_job_cannot_be_distributed() {
 }
 
 #[test]
-fn a_process_with_another_checkpoint_or_without_distributed_does_not_disturb_the_job() {
+fn a_process_with_another_checkpoint_or_end_or_without_distributed_does_not_disturb_the_job() {
     let (input, events) = (Topic::new(2), events(100, 10));
     let job = Job::by_arrival_time(&input)
         .query(COPY_SQL)
@@ -29,10 +29,11 @@ fn a_process_with_another_checkpoint_or_without_distributed_does_not_disturb_the
         .distributed();
     let mut processes = job.start_sharing(1);
     let strays = [
-        ["--set", "checkpoint=another"],
-        ["--set", "distributed=false"],
+        "--set=checkpoint=another",
+        "--set=distributed=false",
+        "--until-end",
     ];
-    for stray in strays.map(|arguments| job.spawn(&arguments)) {
+    for stray in strays.map(|option| job.spawn(&[option])) {
         let refusal = stray.finish().expect_exit(1);
         refusal.assert_logged(&["run this job distributed", "stop them first"]);
     }

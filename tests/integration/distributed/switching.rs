@@ -96,6 +96,20 @@ fn an_edit_that_the_state_does_not_fit_needs_a_reset_and_a_drain_is_final() {
 }
 
 #[test]
+fn the_lost_journal_of_a_reader_stops_a_switch_that_would_count_its_records_again() {
+    let input = Topic::new(2);
+    let job = totals(&input);
+    input.send(&events(200, 10));
+    job.until_end();
+
+    let mut folders = job.checkpoint().read_dir().unwrap().map(Result::unwrap);
+    let shards = folders.find(|it| it.file_name().to_string_lossy().starts_with("shards-"));
+    std::fs::remove_dir_all(shards.unwrap().path().join("1")).unwrap();
+    let stopped = job.run(&["--drain", "--set", "distributed=false"]);
+    stopped.expect_exit(1).assert_logged(&["has lost all"]);
+}
+
+#[test]
 fn the_checkpoint_may_be_in_s3() {
     let (s3, input, events) = (S3::start(), Topic::new(2), events(900, 100));
     let mut job = totals(&input).in_s3(&s3);
