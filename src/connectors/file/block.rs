@@ -19,8 +19,18 @@ pub(crate) struct Block {
 }
 
 /// Where the last byte of each line end is.
-pub(super) fn line_ends(bytes: &[u8]) -> impl Iterator<Item = usize> {
+fn line_ends(bytes: &[u8]) -> impl Iterator<Item = usize> {
     memchr::memchr2_iter(b'\n', b'\r', bytes).filter(|at| !bytes[*at..].starts_with(b"\r\n"))
+}
+
+/// How many line ends there are.
+pub(super) fn count_lines(bytes: &[u8]) -> u64 {
+    // One kind of byte is counted many at a time, and most files have no other line end.
+    let count = match memchr::memchr(b'\r', bytes) {
+        None => memchr::memchr_iter(b'\n', bytes).count(),
+        Some(_) => line_ends(bytes).count(),
+    };
+    count as u64
 }
 
 impl Records for Block {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Serialize};
 
-use super::block::{Block, line_ends};
+use super::block::{Block, count_lines};
 use crate::engine::MAX_RECORD_BYTES;
 use crate::format::{Framing, Layout, cut_line};
 
@@ -241,7 +241,7 @@ impl Reader {
                 Some(cut) => cut,
                 None if rest.len() <= MAX_RECORD_BYTES + 1 => break,
                 None if matches!(*self.layout, Layout::Objects { .. }) => {
-                    let line = self.mark.lines + line_ends(&bytes[..at]).count() as u64 + 1;
+                    let line = self.mark.lines + count_lines(&bytes[..at]) + 1;
                     return Err(io::Error::other(format!(
                         "the JSON object at line {line} does not end within the limit of {} MiB",
                         MAX_RECORD_BYTES >> 20
@@ -268,7 +268,7 @@ impl Reader {
         checksum.update(bytes);
         self.mark.checksum = checksum.finalize();
         self.mark.bytes += bytes.len() as u64;
-        self.mark.lines += line_ends(bytes).count() as u64;
+        self.mark.lines += count_lines(bytes);
         self.mark.unended = *last != b'\n' && self.rest.is_empty();
         keep_tail(&mut self.tail, bytes);
     }
