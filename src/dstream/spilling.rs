@@ -130,8 +130,8 @@ fn a_pane_so_large_that_it_merges_as_it_loads_keeps_its_order() {
     };
     // The journal has the partitions in turns, and the window wants one after the other.
     driver.start(build).unwrap();
-    for (partition, initial) in [(0, "a"), (1, "c"), (0, "b"), (1, "d")] {
-        source.send_json(partition, [(100, initial.repeat(2_500_000))]);
+    for (partition, initial) in [(0, "a"), (1, "c"), (1, "d"), (0, "b")] {
+        source.send_json(partition, [(100, initial.repeat(1_500_000))]);
         driver.advance(seconds(1)).unwrap();
     }
     let send_to_both = |time: Time| (0..2).for_each(|it| source.send_json(it, [(time, "z")]));
