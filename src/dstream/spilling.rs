@@ -135,7 +135,7 @@ fn a_pane_so_large_that_it_merges_as_it_loads_keeps_its_order() {
         driver.advance(seconds(1)).unwrap();
     }
     let send_to_both = |time: Time| (0..2).for_each(|it| source.send_json(it, [(time, "z")]));
-    send_to_both(5000);
+    send_to_both(8000);
     driver.advance(seconds(1)).unwrap();
     driver.start(build).unwrap();
     send_to_both(15_000);
