@@ -1,5 +1,6 @@
 //! One process, from its launch to its end. Chance plays the part of the actors' scheduler.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
@@ -101,7 +102,17 @@ impl Run {
         if self.snapshot.is_some() {
             self.fate.note(Incident::StepDuringSnapshot);
         }
-        self.job.checkpoint.record(&step, report).map(drop)
+        let stored = self.stored_offsets();
+        let recorded = self.job.checkpoint.record(&step, report);
+        // The shuffle is trimmed by these, so they must not tell of a step that may be lost.
+        let told = self.stored_offsets();
+        assert!(recorded.is_ok() || told.is_none() || told == stored);
+        recorded.map(drop)
+    }
+
+    fn stored_offsets(&self) -> Option<Vec<BTreeMap<String, i64>>> {
+        let sources = 0..self.job.plan.sources.len();
+        sources.map(|it| self.job.checkpoint.offsets(it)).collect()
     }
 
     /// Says whether the sink may have more to do.

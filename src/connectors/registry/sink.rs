@@ -1,7 +1,7 @@
 //! Writes another sink's rows as Avro.
 
 use super::SchemaRegistry;
-use crate::engine::{Commit, Encoding, Message, Outcome, Sink, SinkOpening};
+use crate::engine::{Commit, Encoding, Message, Outcome, RowShape, Sink, SinkOpening};
 use crate::format::avro::{encode_json, frame};
 use crate::{AvroSchema, Error, Result};
 
@@ -52,9 +52,19 @@ impl<S: Sink> AvroSink<S> {
     }
 }
 
+// A method that was left to its default would silently skip the wrapped sink's.
+#[deny(clippy::missing_trait_methods)]
 impl<S: Sink> Sink for AvroSink<S> {
     fn destination(&self) -> String {
         self.sink.destination()
+    }
+
+    fn encoding(&self) -> Encoding {
+        Encoding::Json
+    }
+
+    fn row_shape(&mut self) -> Option<&mut RowShape> {
+        None
     }
 
     fn has_keys(&self) -> bool {

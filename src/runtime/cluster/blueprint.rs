@@ -6,8 +6,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::engine::{
-    Commit, Encoding, Graph, Inbox, Opening, Outcome, Partition, Replica, SHUFFLE, Shard, Sink,
-    SinkNode, SinkOpening, Source, SourceNode,
+    Commit, Encoding, Graph, Inbox, Opening, Outcome, Partition, Replica, RowShape, SHUFFLE, Shard,
+    Sink, SinkNode, SinkOpening, Source, SourceNode,
 };
 use crate::time::EventTime;
 use crate::{Error, Result};
@@ -126,6 +126,8 @@ impl Lent {
     }
 }
 
+// A method that was left to its default would silently skip the wrapped sink's.
+#[deny(clippy::missing_trait_methods)]
 impl Sink for Lent {
     fn destination(&self) -> String {
         self.0.lock().destination()
@@ -133,6 +135,15 @@ impl Sink for Lent {
 
     fn encoding(&self) -> Encoding {
         self.0.lock().encoding()
+    }
+
+    fn has_keys(&self) -> bool {
+        self.0.lock().has_keys()
+    }
+
+    /// The columns were noted as the job was built, before the sink was lent.
+    fn row_shape(&mut self) -> Option<&mut RowShape> {
+        None
     }
 
     fn fence(&mut self, opening: &SinkOpening) -> Result<()> {

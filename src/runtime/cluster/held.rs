@@ -70,15 +70,21 @@ fn hold(
         ))),
         false => run.launch(graph, store.clone(), |it| it.run()),
     };
-    let result = launched.and_then(|launched| match run.drive(launched, || {}) {
+    // An old owner finds much amiss, such as a sink that is ahead of it.
+    let explain = |error| match store.check_owner() {
+        Ok(()) => without_shuffle_reset(error),
+        Err(cause) => cause,
+    };
+    match run
+        .drive(launched.map_err(explain)?, || {})
+        .map_err(explain)
+    {
         // Once it is told to stop, a shard does not wait for its checkpoint's store.
         Err(Error::Outage(cause)) if run.halts.has_any() => Err(Error::Failed(format!(
             "{cause}. The last step of shard {number} is left to its next owner"
         ))),
         result => result,
-    });
-    // An old owner finds much amiss, such as a sink that is ahead of it.
-    result.or_else(|error| store.check_owner().and(Err(without_shuffle_reset(error))))
+    }
 }
 
 /// Sources and sinks that have lost something end by offering `--reset`, which the shuffle cannot have.

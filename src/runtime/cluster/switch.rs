@@ -187,7 +187,8 @@ impl Run {
             if Instant::now() > deadline {
                 return Err(Error::Failed(format!(
                     "{cause}. To join them, give this one the same job, the same checkpoint, and \
-                     --until-end or --drain just if they have it, without --fresh or --reset. For anything else, stop them first"
+                     --until-end or --drain just if they have it, without --fresh or --reset. \
+                     For anything else, stop them first"
                 )));
             }
             self.wait_out(Error::Outage(cause))?;

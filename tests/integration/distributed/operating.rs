@@ -68,3 +68,25 @@ fn the_shuffle_is_trimmed_and_the_status_page_shows_all_shards_as_one_job() {
     });
     process.stop();
 }
+
+#[test]
+fn a_stop_does_not_wait_for_s3_and_leaves_the_last_step_to_the_next_owner() {
+    let (s3, input, events) = (S3::start(), Topic::new(2), events(200, 10));
+    let proxy = Proxy::to(&s3.address);
+    let job = Job::by_event_time(&input).totals(2, 1).file_sink();
+    let job = (job.distributed().in_s3(&s3)).with_variables(s3_variables(&proxy.address));
+    let mut process = job.start_sharing(1).remove(0);
+    input.send(&events[..100]);
+    input.wait_until_consumed(&job, &mut process);
+
+    proxy.hold_back(b"PANEWISE");
+    input.send(&events[100..]);
+    process.wait_until("a write", |_| proxy.is_holding());
+    process.signal(Signal::TERM);
+    let stopped = process.finish().expect_exit(1);
+    stopped.assert_logged(&["is left to its next owner"]);
+
+    proxy.accept_again();
+    job.drain();
+    assert_same_rows(&job.archive().rows(), &reference::totals(&events, 2, 1));
+}
