@@ -7,7 +7,9 @@ use bytes::Bytes;
 use super::Checkpoint;
 use super::file::Location;
 use super::journal::Journal;
-use crate::engine::{Commit, DEAD_LETTERS, DeadLetter, Outcome, Output, Sink, SinkOpening, StepId};
+use crate::engine::{
+    Commit, DEAD_LETTERS, DeadLetter, Message, Outcome, Output, Sink, SinkOpening, StepId,
+};
 use crate::error::guard;
 use crate::{Error, Result};
 
@@ -95,6 +97,16 @@ struct Pending {
     rejected: Vec<usize>,
 }
 
+impl Pending {
+    /// The messages that have not been refused, each with its step and its index there.
+    fn offered(&self) -> impl Iterator<Item = ((u64, usize), Message<'_>)> {
+        let messages = Output::messages(&self.bytes).enumerate();
+        messages
+            .filter(|(index, _)| self.rejected.binary_search(index).is_err())
+            .map(|(index, message)| ((self.sequence, index), message))
+    }
+}
+
 pub(crate) struct Delivery {
     job: String,
     pub name: String,
@@ -178,6 +190,7 @@ impl Delivery {
         let mut journal = checkpoint.journal.lock();
         let record = journal.sink(self.index).clone();
         let (mut pending, mut size) = (Vec::new(), 0);
+        let mut at_hand = journal.at_hand.remove(&self.index);
         for (sequence, location) in journal.outputs_after(self.index, taken) {
             let rejected = record.rejected.get(&sequence).cloned().unwrap_or_default();
             let way_forward = |error: Error| {
@@ -187,9 +200,13 @@ impl Delivery {
                     self.name
                 ))
             };
+            let bytes = match at_hand.take_if(|(step, _)| *step == sequence) {
+                Some((_, bytes)) => bytes,
+                None => location.read(&*journal.store).map_err(way_forward)?,
+            };
             pending.push(Pending {
                 sequence,
-                bytes: location.read(&*journal.store).map_err(way_forward)?,
+                bytes,
                 rejected,
             });
             size += location.length as usize;
@@ -197,6 +214,7 @@ impl Delivery {
                 break;
             }
         }
+        journal.at_hand.extend(at_hand.map(|it| (self.index, it)));
         Ok((record.life, pending))
     }
 
@@ -208,15 +226,7 @@ impl Delivery {
         previous: u64,
         pending: &[Pending],
     ) -> Result<u64> {
-        let (mut origins, mut messages) = (Vec::new(), Vec::new());
-        for step in pending {
-            for (index, message) in Output::messages(&step.bytes).enumerate() {
-                if step.rejected.binary_search(&index).is_err() {
-                    origins.push((step.sequence, index));
-                    messages.push(message);
-                }
-            }
-        }
+        let offered = || pending.iter().flat_map(Pending::offered);
         let sequence = pending.last().map_or(previous, |step| step.sequence);
         let commit = Commit {
             previous,
@@ -225,7 +235,7 @@ impl Delivery {
                 shard: 0,
                 sequence,
             },
-            messages,
+            messages: offered().map(|(_, message)| message).collect(),
         };
         let rejections = match self.sink.commit(&commit)? {
             Outcome::Held => return Ok(sequence),
@@ -245,6 +255,7 @@ impl Delivery {
                 "a dead letter is never dropped, and this one cannot be written: {first_reason}"
             )));
         }
+        let origins: Vec<_> = offered().map(|(origin, _)| origin).collect();
         let letter = |(index, reason): (&usize, &String)| {
             let ((step, row), message) = (origins[*index], commit.messages[*index]);
             let record = message.value.or(message.key).unwrap_or_default();

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::Store;
 use super::entry::{Entry, SinkRecord, Summary};
 use super::file::{Draft, FileId, Location};
@@ -27,6 +29,9 @@ pub(super) struct Journal {
     pub state: BTreeMap<PaneId, Vec<(Label, Location)>>,
     /// The output that is kept, by sink and step.
     pub outputs: BTreeMap<(usize, u64), Location>,
+    /// Each sink's newest output and its step, until the sink asks for it. One that keeps up need
+    /// not wait for the store twice.
+    pub at_hand: BTreeMap<usize, (u64, Bytes)>,
     /// The last step that each sink has taken in this run. It may hold that without having passed it.
     pub taken: BTreeMap<usize, u64>,
     /// Every file, and its size.
@@ -45,6 +50,7 @@ impl Journal {
             summary: Summary::default(),
             state: BTreeMap::new(),
             outputs: BTreeMap::new(),
+            at_hand: BTreeMap::new(),
             taken: BTreeMap::new(),
             files: BTreeMap::new(),
             snapshot: 0,
@@ -113,19 +119,19 @@ impl Journal {
             .filter(is_alive)
             .map(|s| (s.stage, s.label, draft.add(s.bytes.into())));
         let state = state.collect();
-        let outputs = outputs
-            .into_iter()
-            .map(|(sink, output)| (sink, sequence, draft.add(output.0.into())));
-        let outputs = outputs.collect();
-        self.put(
-            draft,
-            Entry {
-                summary: self.summary.clone(),
-                is_snapshot: false,
-                state,
-                outputs,
-            },
-        )
+        let share = |(sink, output): (usize, Output)| (sink, (sequence, Bytes::from(output.0)));
+        let outputs: Vec<_> = outputs.into_iter().map(share).collect();
+        let places =
+            (outputs.iter()).map(|(sink, (_, it))| (*sink, sequence, draft.add(it.clone())));
+        let entry = Entry {
+            summary: self.summary.clone(),
+            is_snapshot: false,
+            state,
+            outputs: places.collect(),
+        };
+        self.put(draft, entry)?;
+        self.at_hand.extend(outputs);
+        Ok(())
     }
 
     /// Stores what a sink is about to rely on: the summary as it is now, and any dead letters.

@@ -17,6 +17,8 @@ use crate::{Error, Result};
 const QUOTE_EVERY: Duration = Duration::from_secs(10);
 /// The journal is locked while it writes, which lasts as long as an outage of its store.
 const REPORT_PATIENCE: Duration = Duration::from_secs(1);
+/// Output that is stored also stays in memory for its sink, within this share of the limit.
+const AT_HAND_PER_LIMIT: usize = 16;
 
 /// Takes the output of sinks that store nothing, by sink.
 pub(crate) type Console = Box<dyn Fn(&[(usize, Output)]) -> Result<()> + Send + Sync>;
@@ -89,6 +91,8 @@ impl Checkpoint {
         let changed = moved || !report.segments.is_empty() || (aged && !journal.state.is_empty());
         if !outputs.is_empty() || (changed && self.plan.durable) {
             journal.append(report.segments, outputs)?;
+            let most = self.plan.memory.portion() / AT_HAND_PER_LIMIT / self.stores.len();
+            journal.at_hand.retain(|_, (_, it)| it.len() <= most);
         }
         Ok(journal.sequence)
     }
