@@ -1,7 +1,8 @@
 //! Runs windows of ten times `memory_limit`, with the limit and without, and compares the two.
 //!
 //! `cargo bench --bench spill` runs all, and `cargo bench --bench spill -- typed` those so named.
-//! `BENCH_LIMIT` is the limit in MiB, and `BENCH_CHECKPOINT=false` turns the checkpoint off.
+//! `BENCH_LIMIT` is the limit in MiB, `BENCH_RUNS` the number of runs, and `BENCH_CHECKPOINT=false`
+//! turns the checkpoint off.
 
 mod input;
 mod programs;
@@ -15,7 +16,7 @@ use std::process::Command;
 use serde_json::{Map, json};
 
 use input::{Input, NARROW, SECONDS, WIDE};
-use usage::Usage;
+use usage::{Usage, median};
 
 /// A name, its input and, unless it is a typed program, its slide in seconds and its SQL.
 type Case = (&'static str, Input, Option<(u64, &'static str)>);
@@ -84,6 +85,34 @@ fn run(folder: &Path, case @ (name, _, query): Case, limit: Option<u64>) -> (Usa
     (usage, lines)
 }
 
+/// Runs `case` without the limit and with it, in turns, and prints a row of the table.
+fn compare(folder: &Path, case: Case, rows: u64, limit: u64) {
+    let pair = |_| {
+        let (free, expected) = run(folder, case, None);
+        let (limited, printed) = run(folder, case, Some(limit));
+        assert!(
+            !expected.is_empty() && printed == expected,
+            "the outputs differ"
+        );
+        [free, limited]
+    };
+    let pairs: Vec<_> = (0..usage::runs()).map(pair).collect();
+    let [(free, free_peak), (limited, peak)] = [0, 1].map(|at| {
+        let runs = pairs.iter().map(|pair| pair[at]);
+        let peak = runs.clone().map(|it| it.peak_mebibytes).fold(0.0, f64::max);
+        (median(runs.map(|it| it.seconds).collect()), peak)
+    });
+    println!(
+        "| {} | {:.1} | {free:.1} | {free_peak:.0} | {limited:.1} | {peak:.0} | {:.2} | {:.2} |",
+        case.0,
+        rows as f64 / 1e6,
+        free / limited,
+        peak / limit as f64,
+    );
+    let cpu = |at: usize| median(pairs.iter().map(|pair| pair[at].cpu_seconds).collect());
+    eprintln!("  CPU-seconds: {:.1} and {:.1}", cpu(0), cpu(1));
+}
+
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).collect();
     if let [flag, name, folder] = &words[..]
@@ -111,27 +140,7 @@ fn main() {
             .generate(folder.path(), (10 * limit) << 20)
             .unwrap();
         for case in cases {
-            let (free, expected) = run(folder.path(), *case, None);
-            let (limited, printed) = run(folder.path(), *case, Some(limit));
-            assert!(
-                !expected.is_empty() && printed == expected,
-                "the outputs differ"
-            );
-            println!(
-                "| {} | {:.1} | {:.1} | {:.0} | {:.1} | {:.0} | {:.2} | {:.2} |",
-                case.0,
-                rows as f64 / 1e6,
-                free.seconds,
-                free.peak_mebibytes,
-                limited.seconds,
-                limited.peak_mebibytes,
-                free.seconds / limited.seconds,
-                limited.peak_mebibytes / limit as f64,
-            );
-            eprintln!(
-                "  CPU-seconds: {:.1} and {:.1}",
-                free.cpu_seconds, limited.cpu_seconds
-            );
+            compare(folder.path(), *case, rows, limit);
         }
     }
 }

@@ -23,7 +23,7 @@ use std::process::Command;
 
 use events::{EVENTS_PER_SECOND, campaigns_csv};
 use tempfile::TempDir;
-use usage::{Usage, measure};
+use usage::{Usage, measure, median};
 use workload::Workload;
 
 #[global_allocator]
@@ -101,11 +101,6 @@ impl Setup {
         self.files()
             .flat_map(move |file| rows(std::fs::read_to_string(file).unwrap()))
     }
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// Runs each of `programs`, with or without checkpoints, in turn. The first is the floor.
@@ -218,7 +213,7 @@ fn main() {
             chosen.iter().any(|chosen| chosen == name)
         }
     };
-    let runs = std::env::var("BENCH_RUNS").map_or(3, |runs| runs.parse().unwrap());
+    let runs = usage::runs();
     let brokers = brokers();
     println!(
         "| workload | program | M events per CPU-second | of the floor | M events per second | peak MiB |"

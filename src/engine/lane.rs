@@ -17,6 +17,8 @@ pub(crate) struct Lane {
     pub name: String,
     /// Whether its records belong to the batch in which they arrive.
     pub by_arrival: bool,
+    /// Whether it holds time back until it ends, so that none of its records is late.
+    pub(super) is_finite: bool,
     /// Whether another shard reads it.
     pub is_foreign: bool,
     pub(super) interval: i64,
@@ -188,7 +190,11 @@ pub(super) struct Turn {
 
 impl Turn {
     /// Blocks until all earlier chunks have been stamped. Their workers are already on them.
+    /// Where no record can be late, a worker that is busy with a window holds no other up.
     pub fn wait(&self) {
+        if self.lane.is_finite {
+            return;
+        }
         let reading = &self.lane.reading;
         let mut stamped = reading.chunks_stamped.lock();
         reading
@@ -199,8 +205,7 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let mut stamped = self.lane.reading.chunks_stamped.lock();
-        *stamped = (*stamped).max(self.sequence + 1);
+        *self.lane.reading.chunks_stamped.lock() += 1;
         self.lane.reading.turn_passed.notify_all();
     }
 }

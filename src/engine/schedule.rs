@@ -224,6 +224,7 @@ impl Schedule {
             is_foreign: shard.is_some_and(|shard| !shard.share().owns(&name)),
             name,
             by_arrival: node.event_time.is_none(),
+            is_finite: finite,
             interval: self.plan.interval,
             timeline: track.timeline.clone(),
             slot,
