@@ -18,7 +18,7 @@ const LEAST_WORKER_BYTES: usize = 3 << 17;
 const STEP_BYTES: usize = 8 << 20;
 /// The same for the records read in a step, as a share of the memory limit. What workers make of
 /// them may be far larger than it seems, if it is on the heap.
-const STEPS_PER_LIMIT: usize = 8;
+const STEPS_PER_LIMIT: usize = 12;
 /// Reading and ticking wait while a sink has this much output to catch up on.
 const BACKLOG_BYTES: usize = 64 << 20;
 /// Under arrival time, what an open batch may hold: this much per second of its length, within bounds.
