@@ -17,7 +17,7 @@ pub(crate) struct Lane {
     pub name: String,
     /// Whether its records belong to the batch in which they arrive.
     pub by_arrival: bool,
-    /// Whether it holds time back until it ends, so that none of its records is late.
+    /// Whether it holds time back until it ends, so that the order of its chunks makes no record late.
     pub(super) is_finite: bool,
     /// Whether another shard reads it.
     pub is_foreign: bool,
