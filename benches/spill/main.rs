@@ -6,6 +6,8 @@
 
 mod input;
 mod programs;
+#[path = "../throughput/repeats.rs"]
+mod repeats;
 #[path = "../throughput/usage.rs"]
 mod usage;
 
@@ -16,7 +18,8 @@ use std::process::Command;
 use serde_json::{Map, json};
 
 use input::{Input, NARROW, SECONDS, WIDE};
-use usage::{Usage, median};
+use repeats::median;
+use usage::Usage;
 
 /// A name, its input and, unless it is a typed program, its slide in seconds and its SQL.
 type Case = (&'static str, Input, Option<(u64, &'static str)>);
@@ -96,7 +99,7 @@ fn compare(folder: &Path, case: Case, rows: u64, limit: u64) {
         );
         [free, limited]
     };
-    let pairs: Vec<_> = (0..usage::runs()).map(pair).collect();
+    let pairs: Vec<_> = (0..repeats::runs()).map(pair).collect();
     let [(free, free_peak), (limited, peak)] = [0, 1].map(|at| {
         let runs = pairs.iter().map(|pair| pair[at]);
         let peak = runs.clone().map(|it| it.peak_mebibytes).fold(0.0, f64::max);

@@ -11,6 +11,7 @@ mod avro;
 mod distributed;
 mod events;
 mod programs;
+mod repeats;
 mod restore;
 mod scaling;
 mod topic;
@@ -22,8 +23,9 @@ use std::io::{BufWriter, Write};
 use std::process::Command;
 
 use events::{EVENTS_PER_SECOND, campaigns_csv};
+use repeats::median;
 use tempfile::TempDir;
-use usage::{Usage, measure, median};
+use usage::{Usage, measure};
 use workload::Workload;
 
 #[global_allocator]
@@ -213,7 +215,7 @@ fn main() {
             chosen.iter().any(|chosen| chosen == name)
         }
     };
-    let runs = usage::runs();
+    let runs = repeats::runs();
     let brokers = brokers();
     println!(
         "| workload | program | M events per CPU-second | of the floor | M events per second | peak MiB |"

@@ -10,16 +10,6 @@ pub struct Usage {
     pub peak_mebibytes: f64,
 }
 
-/// How often each thing is measured.
-pub fn runs() -> usize {
-    std::env::var("BENCH_RUNS").map_or(3, |runs| runs.parse().unwrap())
-}
-
-pub fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 /// The sum of two times in a process's `stat` file, after `skipped` fields behind its name.
 pub fn stat_seconds(process: &str, skipped: usize) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
